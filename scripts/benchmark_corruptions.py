@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 
 from augment.corruptions import corrupt
+from augment.corruptions.levels import SIDES
 
-SIZES = (32, 64, 224)
 STATISTICS = ("rms_change", "mean_shift", "mean_abs_gradient")
 TIMING_COLUMNS = {32: ("cpu_s_per_1000_images_32px", 1000), 224: ("cpu_s_per_image_224px", 1)}
 
@@ -68,7 +68,7 @@ def statistics(clean: Tensor, corrupted: Tensor) -> list[float]:
     return [change.square().mean().sqrt().item(), change.mean().item(), gradient.item()]
 
 
-def compare(folder: Path, size: int, max_draws: int) -> Iterator[Comparison]:
+def compare(folder: Path, size: int, draws: int) -> Iterator[Comparison]:
     """Pixel errors where a deterministic output is stored, and `STATISTICS` for every corruption and severity."""
     clean = read_images(folder, size, "clean")
     for row in read_table(folder / "statistics.csv"):
@@ -82,7 +82,7 @@ def compare(folder: Path, size: int, max_draws: int) -> Iterator[Comparison]:
             if severity in by_severity:
                 error = (corrupt(clean, name, severity).float() - by_severity[severity]).abs().mean().item()
                 yield Comparison(name, size, severity, "pixel_error", error, 0, 1)
-        seeds = range(min(their_draws, max_draws))
+        seeds = range(draws if random else 1)
         samples = np.array([statistics(clean, corrupt(clean, name, severity, seed)) for seed in seeds])
         for measure, values in zip(STATISTICS, samples.T, strict=True):
             theirs = float(row[measure])
@@ -91,9 +91,9 @@ def compare(folder: Path, size: int, max_draws: int) -> Iterator[Comparison]:
             yield Comparison(name, size, severity, measure, values.mean(), theirs, tolerance, error)
 
 
-def report_agreement(folder: Path, max_draws: int) -> bool:
+def report_agreement(folder: Path, draws: int) -> bool:
     """Prints the worst figures and says whether all agree."""
-    results = [result for size in SIZES for result in compare(folder, size, max_draws)]
+    results = [result for size in SIDES for result in compare(folder, size, draws)]
     random = [result for result in results if result.standard_error]
     print("\nWorst agreement")
     for measure in ("pixel_error", *STATISTICS):
@@ -138,7 +138,7 @@ def main() -> None:
     parser.add_argument("references", type=Path)
     parser.add_argument("--only", choices=["speed", "agreement"])
     parser.add_argument("--images", type=int, nargs=2, default=[2000, 50], metavar=("AT_32", "AT_224"))
-    parser.add_argument("--draws", type=int, default=100, help="the most random draws to average for one figure")
+    parser.add_argument("--draws", type=int, default=100, help="random draws to average for each figure")
     arguments = parser.parse_args()
     if not (arguments.references / "timing.csv").is_file():
         parser.error(f"{arguments.references} holds no timing.csv")

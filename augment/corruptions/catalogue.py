@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from augment.corruptions import blur, colour, digital, noise, weather
+from augment.corruptions.levels import nearest_side
 
 _STANDARD = (
     *(noise.gaussian_noise, noise.shot_noise, noise.impulse_noise),
@@ -33,7 +34,8 @@ def corrupt(images: Tensor, name: str, severity: int, seed: int = 0) -> Tensor:
     """
     _check(images, name, severity, seed)
     budget = _CPU_CHUNK if images.device.type == "cpu" else _ACCELERATOR_CHUNK
-    step = max(1, budget // (images.shape[2] * images.shape[3]))
+    height, width = images.shape[2:]
+    step = max(1, budget // max(height * width, nearest_side(height, width) ** 2))
     result = images.new_empty(images.shape)
     with torch.autocast(images.device.type, enabled=False):
         for start in range(0, len(images), step):

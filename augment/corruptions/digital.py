@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from augment.corruptions.draws import Draws
-from augment.corruptions.filters import Taps, gaussian_taps, separable, truncate
-from augment.corruptions.levels import corruption
+from augment.corruptions.filters import Taps, gaussian_taps, separable, stretch, truncate
+from augment.corruptions.levels import corruption, nearest_side
 
 _LARGEST_JPEG_SIDE = 65_500
 
@@ -32,8 +32,10 @@ def elastic_transform(images: Tensor, draws: Draws, amplitude: float, sigma: flo
     (height, width), device = images.shape[2:], images.device
     warped = _affine_warp(images.float(), (draws.uniform(3, 2) * 2 - 1) * jitter)
     if amplitude:
-        vertical, horizontal = (gaussian_taps(size, sigma * size, device, 3, "symmetric") for size in (height, width))
-        grid = separable(draws.uniform(2, height, width).sub_(0.5), [(vertical, horizontal)]).mul_(4 * amplitude)
+        side = nearest_side(height, width)  # Smoothed noise is fainter on a finer grid, so the grid is fixed.
+        smooth = gaussian_taps(side, sigma * side, device, 3, "symmetric")
+        field = separable(draws.uniform(2, side, side).mul_(2).sub_(1), [(smooth, smooth)])
+        grid = stretch(field, height, width).mul_(2 * amplitude)  # `grid_sample` spans a side with -1 .. 1.
         grid[:, 0] += (_positions(width, device) * 2 + 1) / width - 1
         grid[:, 1] += (_positions(height, device)[:, None] * 2 + 1) / height - 1
         warped = F.grid_sample(warped, grid.permute(0, 2, 3, 1), padding_mode="reflection", align_corners=False)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ class Draws:
         outputs = _WARM_UP + math.ceil(count * word.itemsize / 8)
         self._calls += 1
         words = np.empty((len(self._seeds), count), np.int32)
-        state = self._generator.state
+        state: Any = self._generator.state
         for row, (high, low) in zip(words, self._seeds, strict=True):
             state["state"]["state"] = (high, low, self._calls, 1)
             self._generator.state = state

@@ -22,9 +22,9 @@ _ROUNDING_SLACK = 2e-4  # Above float32's error in a filter, so that a whole num
 
 
 class Taps(NamedTuple):
-    """A linear map along one axis: output `i` is the sum over `k` of `weight[i, k] * input[index[i, k]]`."""
+    """A linear map along one axis: output `i` is the sum over `k` of `weight[i, k] * input[source[i, k]]`."""
 
-    index: Tensor
+    source: Tensor
     weight: Tensor
 
     @classmethod
@@ -35,7 +35,7 @@ class Taps(NamedTuple):
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Float32 `(inputs, M)` -> `(outputs, M)`."""
-        return F.embedding_bag(self.index, rows.contiguous(), mode="sum", per_sample_weights=self.weight)
+        return F.embedding_bag(self.source, rows.contiguous(), mode="sum", per_sample_weights=self.weight)
 
 
 def truncate(values: Tensor) -> Tensor:
@@ -44,14 +44,14 @@ def truncate(values: Tensor) -> Tensor:
 
 
 def separable(planes: Tensor, terms: Iterable[tuple[Taps, Taps]]) -> Tensor:
-    """The sum of `planes` filtered by each (vertical, horizontal) pair: `(..., H, W)` -> float32 of the same shape."""
+    """The sum of `planes` filtered by each (vertical, horizontal) pair: `(..., H, W)` -> float32 `(..., H', W')`."""
     height, width = planes.shape[-2:]
     rows = planes.movedim(-2, 0).reshape(height, -1).float()
     parts = (horizontal(vertical(rows).view(-1, width).T) for vertical, horizontal in terms)
     total = next(parts)
     for part in parts:
         total += part
-    return total.T.contiguous().view(height, *planes.shape[:-2], width).movedim(0, -2)
+    return total.T.contiguous().view(-1, *planes.shape[:-2], len(total)).movedim(0, -2)
 
 
 def kernel_taps(size: int, kernel: np.ndarray, border: Border, device: torch.device) -> Taps:
@@ -83,14 +83,27 @@ def gaussian(planes: Tensor, sigma: float) -> Tensor:
     return separable(planes, [(vertical, horizontal)])
 
 
+def _linear_taps(position: np.ndarray, size: int, device: torch.device) -> Taps:
+    below, fraction = np.divmod(position, 1)
+    index = np.stack([below, np.minimum(below + 1, size - 1)], axis=1)
+    return Taps.of(index, np.stack([1 - fraction, fraction], axis=1), device)
+
+
+def stretch(planes: Tensor, height: int, width: int) -> Tensor:
+    """Bilinear resizing with the corners aligned: float32 `(..., H, W)` -> `(..., height, width)`."""
+    if planes.shape[-2:] == (height, width):
+        return planes
+    sizes = zip(planes.shape[-2:], (height, width), strict=True)
+    vertical, horizontal = (_linear_taps(np.linspace(0, old - 1, new), old, planes.device) for old, new in sizes)
+    return separable(planes, [(vertical, horizontal)])
+
+
 @lru_cache(maxsize=128)
 def _zoom_taps(size: int, factor: float, device: torch.device) -> Taps:
     kept = math.ceil(size / factor)
     enlarged = round(kept * factor)
     position = (np.arange(size) + (enlarged - size) // 2) * (kept - 1) / max(enlarged - 1, 1) + (size - kept) // 2
-    below, fraction = np.divmod(position, 1)
-    index = np.stack([below, np.minimum(below + 1, size - 1)], axis=1)
-    return Taps.of(index, np.stack([1 - fraction, fraction], axis=1), device)
+    return _linear_taps(position, size, device)
 
 
 def zoom_sum(planes: Tensor, factors: Iterable[float]) -> Tensor:

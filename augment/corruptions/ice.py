@@ -55,7 +55,7 @@ def _shrunk_textures(scale: float) -> list[np.ndarray]:
 def paint(texture: Texture) -> np.ndarray:
     """The same uint8 `(3, height, width)` picture on every call: feathery crystals under uneven light."""
     random = np.random.RandomState(texture.size)  # Unlike `default_rng`, its streams are frozen.
-    crystals = gaussian(torch.from_numpy(_fronds(texture, random)), 0.7).numpy()
+    crystals = gaussian(torch.from_numpy(_fronds(texture, random)), 0.5).numpy()
     light = np.sum([_smooth_noise(texture.size, cells, random) / math.sqrt(cells) for cells in (4, 8, 16)], axis=0)
     pattern = math.sqrt(1 - texture.haze) * _standardise(crystals) + math.sqrt(texture.haze) * _standardise(light)
     mean, deviation = (np.array(rgb, np.float32)[:, None, None] for rgb in (texture.mean, texture.deviation))
@@ -66,19 +66,20 @@ def paint(texture: Texture) -> np.ndarray:
 
 
 def _fronds(texture: Texture, random: np.random.RandomState) -> np.ndarray:
-    """Uint8 `(height, width)`: overlapping curved stems with needles that branch off at about 60 degrees."""
-    canvas = Image.new("L", texture.size, 60)
+    """Uint8 `(height, width)`: overlapping curved stems with needles that branch off at about 35 degrees."""
+    canvas = Image.new("L", texture.size, 90)
     pen = ImageDraw.Draw(canvas)
-    count, joints = int(3 * math.prod(texture.size) / texture.frond**2), int(texture.frond / 4)
+    count, joints = int(14 * math.prod(texture.size) / texture.frond**2), int(texture.frond / 3)
     # Points are complex numbers, with a row per frond and a column per joint.
-    root = (random.uniform(-0.05, 1.05, (count, 2)) * texture.size).view(np.complex128)
+    root = (random.uniform(-0.1, 1.1, (count, 2)) * texture.size).view(np.complex128)
     length = texture.frond * random.uniform(0.5, 1.8, (count, 1))
     along = np.linspace(0, 1, joints)
     heading = np.exp(1j * (random.uniform(0, 2 * np.pi, (count, 1)) + random.normal(0, 0.5, (count, 1)) * along))
     stem = root + (heading * length / joints).cumsum(axis=1)
-    needle = heading * length * (1.1 - along) * random.uniform(0.1, 0.4, stem.shape)
-    strokes = np.stack([stem, stem + needle * np.exp(1j), stem, stem + needle * np.exp(-1j), stem], axis=-1)
-    for stroke, shade in zip(strokes.reshape(count, -1), random.randint(70, 256, count).tolist(), strict=True):
+    turns = np.exp(1j * random.normal([[[0.6]], [[-0.6]]], 0.15, (2, count, joints)))
+    left, right = stem + heading * turns * length * (1.1 - along) * random.uniform(0.05, 0.5, turns.shape)
+    strokes = np.stack([stem, left, stem, right, stem], axis=-1)
+    for stroke, shade in zip(strokes.reshape(count, -1), random.randint(0, 256, count).tolist(), strict=True):
         pen.line(stroke.view(np.float64).tolist(), fill=shade)
     return np.array(canvas)
 

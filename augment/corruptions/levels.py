@@ -9,8 +9,15 @@ from torch import Tensor
 
 from augment.corruptions.draws import Draws
 
+SIDES = (32, 64, 224)
+
 Table = Mapping[int, Sequence[Any]]
-"""Image side in pixels -> for each severity, one constant or a tuple of them."""
+"""Each of `SIDES` -> for each severity, one constant or a tuple of them."""
+
+
+def nearest_side(height: int, width: int) -> int:
+    """The one of `SIDES` that is nearest, on a log scale, to the geometric mean of `height` and `width`."""
+    return min(SIDES, key=lambda side: abs(math.log(height * width / side**2)))
 
 
 @dataclass(frozen=True)
@@ -26,9 +33,7 @@ class Corruption:
         return self.function.__name__
 
     def constants(self, height: int, width: int, severity: int) -> tuple[Any, ...]:
-        """The constants of the listed side that is nearest, on a log scale, to the geometric mean of the sides."""
-        side = min(self.table, key=lambda side: abs(math.log(height * width / side**2)))
-        entry = self.table[side][severity - 1]
+        entry = self.table[nearest_side(height, width)][severity - 1]
         return entry if isinstance(entry, tuple) else (entry,)
 
     def __call__(self, images: Tensor, severity: int, seed: int) -> Tensor:

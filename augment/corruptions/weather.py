@@ -82,7 +82,8 @@ def frost(images: Tensor, draws: Draws, kept: float, added: float, scale: float)
 def fog(images: Tensor, draws: Draws, strength: float, decay: float) -> Tensor:
     """Adds a fractal cloud and scales the sum back under the image's brightest value."""
     height, width = images.shape[2:]
-    cloud = _diamond_square(draws, *(max(2, 1 << (size - 1).bit_length()) for size in (height, width)), decay)
+    rows, columns = (max(2, 1 << (size - 1).bit_length()) for size in (height, width))
+    cloud = _diamond_square(draws, rows, columns, decay)
     low, high = cloud.amin((2, 3), keepdim=True), cloud.amax((2, 3), keepdim=True)
     cloud = (cloud[..., :height, :width] - low).mul_(255 * strength / (high - low))
     pixels = images.float()
