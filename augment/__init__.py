@@ -1,0 +1,10 @@
+"""Batched image augmentations: a batch in, a batch out, on the batch's device."""
+
+from augment.color import ColorLoss
+from augment.corruptions import corrupt
+from augment.crop import RandomCrop
+from augment.erasure import AttentionErasure
+from augment.noise import GaussianNoise
+from augment.views import TwinViews
+
+__all__ = ["AttentionErasure", "ColorLoss", "GaussianNoise", "RandomCrop", "TwinViews", "corrupt"]

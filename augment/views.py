@@ -1,0 +1,62 @@
+"""The two views of an image that the twin encoders compare."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from augment.color import ColorLoss
+from augment.crop import RandomCrop, carry_map
+from augment.erasure import AttentionErasure
+from augment.noise import GaussianNoise
+
+
+class Anchor(NamedTuple):
+    """First views (N, 3, size, size) and their boxes (N, 4)."""
+
+    images: Tensor
+    boxes: Tensor
+
+
+class Partner(NamedTuple):
+    """Second views and their boxes, with the attention and the erased cells in their frame (N, cells, cells)."""
+
+    images: Tensor
+    boxes: Tensor
+    attention: Tensor
+    erased: Tensor
+
+
+class TwinViews(nn.Module):
+    """Make an *anchor* view (crop, colour loss) and a *partner* view (crop, colour loss, erasure, noise).
+
+    The anchor goes through the encoder first, and the attention map of that pass guides the partner's
+    erasure, so the maps are always current and cost no pass of their own.
+    """
+
+    def __init__(self, crop: RandomCrop, color: ColorLoss, erasure: AttentionErasure, noise: GaussianNoise) -> None:
+        super().__init__()
+        self.crop = crop
+        self.color = color
+        self.erasure = erasure
+        self.noise = noise
+
+    def anchor(self, images: Tensor, size: int) -> Anchor:
+        """First views of float RGB images (N, 3, H, W) in [0, 1]."""
+        with torch.autocast(images.device.type, enabled=False):
+            views, boxes = self.crop(images, size)
+            return Anchor(self.color(views), boxes)
+
+    def partner(self, images: Tensor, anchor: Anchor, maps: Tensor, erase: bool = True) -> Partner:
+        """Second views of the same images, given the anchors' attention maps (N, h, w).
+
+        Pass ``erase=False`` while the maps mean nothing yet.
+        """
+        with torch.autocast(images.device.type, enabled=False):
+            views, boxes = self.anchor(images, anchor.images.shape[-1])
+            attention = carry_map(maps.float(), anchor.boxes, boxes, self.erasure.cells)
+            erased = torch.zeros_like(attention, dtype=torch.bool)
+            if erase and self.erasure.p > 0:
+                erased = self.erasure.choose(attention)
+                views = self.erasure.cover(views, erased)
+            return Partner(self.noise(views), boxes, attention, erased)

@@ -1,0 +1,190 @@
+"""From flags and YAML files to a command's settings."""
+
+import argparse
+import difflib
+import typing
+from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from contrastive.errors import UserError
+
+T = TypeVar("T")
+
+_LENGTHS = {"epochs", "minutes"}
+_POSITIONAL = "runs"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(message)
+
+
+def parse(kind: type[T], words: Sequence[str], program: str, description: str | None) -> T:
+    """Settings of the class `kind`: its defaults, under each `--config` file in turn, under the flags."""
+    leaves = dict(_leaves(kind))
+    parser = _Parser(
+        program, f"{program} [options]", description, allow_abbrev=False, argument_default=argparse.SUPPRESS
+    )
+    parser.add_argument(
+        "--config",
+        action="append",
+        metavar="FILE.yaml",
+        help="Settings under the names of these flags, nested at the dots. Flags win.",
+    )
+    for key, info in leaves.items():
+        _add_flag(parser, key, info)
+    given, unknown = parser.parse_known_args([_with_hyphens(word) for word in words])
+    if unknown:
+        strays = [word.partition("=")[0] for word in unknown if word.startswith("--")] or unknown
+        raise UserError("; ".join(_unknown(word, [_flag(key) for key in leaves]) for word in strays))
+
+    flags = {key: _from_text(value) for key, value in vars(given).items() if key != "config" and value != []}
+    values: dict[str, Any] = {}
+    for layer in [*(_read_file(Path(name), leaves) for name in getattr(given, "config", [])), flags]:
+        replaced = _LENGTHS if any(layer.get(key) for key in _LENGTHS) else ()
+        values = {key: value for key, value in values.items() if key not in replaced} | layer
+    try:
+        return TypeAdapter(kind).validate_python(_nested(values))
+    except ValidationError as error:
+        raise UserError(_explain(error, leaves)) from None
+
+
+def _leaves(kind: type, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each setting under its dotted key, those of the top level first."""
+    fields: dict[str, FieldInfo] = kind.__pydantic_fields__  # type: ignore[attr-defined]
+    yield from ((prefix + name, info) for name, info in fields.items() if not is_dataclass(info.annotation))
+    for name, info in fields.items():
+        if isinstance(info.annotation, type) and is_dataclass(info.annotation):
+            yield from _leaves(info.annotation, f"{prefix}{name}.")
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _with_hyphens(word: str) -> str:
+    name, sign, value = word.partition("=")
+    return name.replace("_", "-") + sign + value if word.startswith("--") else word
+
+
+def _add_flag(parser: argparse.ArgumentParser, key: str, info: FieldInfo) -> None:
+    default = None if info.is_required() else info.get_default(call_default_factory=True)
+    shown = " ".join(map(str, default)) if isinstance(default, list | tuple) else default
+    text = (info.description or "") + (
+        " Required." if info.is_required() else f" Default: {shown}." * bool(shown is not None and shown is not False)
+    )
+    origin, options = typing.get_origin(info.annotation), typing.get_args(info.annotation)
+    if key == _POSITIONAL:
+        parser.add_argument(key, nargs="*", default=[], metavar="RUN", help=text)
+    elif bool in (info.annotation, *options):
+        parser.add_argument(_flag(key), dest=key, nargs="?", const="true", metavar="true|false", help=text)
+        parser.add_argument(
+            _flag("no_" + key),
+            dest=key,
+            action="store_const",
+            const="false",
+            help=argparse.SUPPRESS if default is False else f"The same as {_flag(key)} false.",
+        )
+    elif origin in (list, tuple):
+        parser.add_argument(_flag(key), dest=key, nargs="+", metavar="X", help=text, type=_items, action=_Joined)
+    else:
+        metavar = "|".join(options) if origin is typing.Literal else "X"
+        parser.add_argument(_flag(key), dest=key, metavar=metavar, help=text)
+
+
+def _items(word: str) -> list[str]:
+    """`[a, b]`, `a,b` and `a b` all give a list."""
+    return word.strip("[]()").replace(",", " ").split()
+
+
+class _Joined(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, [item for items in values for item in items])
+
+
+def _from_text(value: Any) -> Any:
+    if value == "":
+        raise UserError("a flag was given an empty value")
+    return None if value == "null" else value
+
+
+def _read_file(path: Path, leaves: dict[str, FieldInfo]) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.expanduser().read_bytes(), _TextLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict | None):
+        raise UserError(f"{path} must hold lines of `name: value`")
+    values: dict[str, Any] = {}
+    for key, value in _dotted(content or {}):
+        if key in values:
+            raise UserError(f"{path} sets {key} twice")
+        if not (value is None and any(leaf.startswith(key + ".") for leaf in leaves)):
+            values[key] = value
+    if unknown := [_unknown(key, list(leaves)) for key in values if key not in leaves]:
+        raise UserError(f"{path}: {'; '.join(unknown)}")
+    return values
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the settings to interpret, since YAML reads `010` as 8 and `1:30` as 90.
+
+    It also rejects a repeated key, of which YAML would silently keep the last.
+    """
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [resolver for resolver in resolvers if resolver[0].endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for number, (key, _) in enumerate(node.value):
+            if key.value in names[:number]:
+                raise yaml.MarkedYAMLError(f"{key.value} is set again on line {key.start_mark.line + 1}")
+        return super().construct_mapping(node, deep)
+
+
+def _dotted(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        key = prefix + str(name).replace("-", "_")
+        yield from _dotted(value, key + ".") if isinstance(value, dict) else [(key, value)]
+
+
+def _nested(values: dict[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *groups, name = key.split(".")
+        branch = tree
+        for group in groups:
+            branch = branch.setdefault(group, {})
+        branch[name] = value
+    return tree
+
+
+def _unknown(name: str, known: list[str]) -> str:
+    inside = [key for key in known if key.startswith(name + ".") or key.endswith("." + name.lstrip("-"))]
+    near = inside or difflib.get_close_matches(name, known, 1, 0.75)
+    return f"unknown setting {name}" + (f" (did you mean {near[0]}?)" if near else "")
+
+
+def _explain(error: ValidationError, leaves: dict[str, FieldInfo]) -> str:
+    """Every fault at once, one for each setting."""
+    faults: dict[str, str] = {}
+    for fault in error.errors():
+        place = ".".join(map(str, fault["loc"]))
+        key = next((leaf for leaf in leaves if f"{place}.".startswith(leaf + ".")), place)
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "missing":
+            faults.setdefault(key, f"{key} needs another value" if key != place else f"{_flag(key)} is required")
+        elif key in leaves:
+            faults.setdefault(key, f"{key} is {fault['input']!r}: {message[0].lower()}{message[1:]}")
+        else:
+            faults.setdefault(key, f"{key}: {message}" if key else message)
+    return "; ".join(faults.values())

@@ -1,0 +1,42 @@
+"""The `contrastive` command."""
+
+import inspect
+import signal
+import sys
+from collections.abc import Sequence
+
+import contrastive
+from contrastive.errors import UserError
+
+_USAGE = """usage: contrastive COMMAND [--config FILE.yaml] [options]
+
+  pretrain    Pre-train an encoder; with labels, probe it and report on its robustness
+  probe       Train a linear classifier on a frozen encoder
+  robustness  Score a classifier on perturbed test sets and write a report
+  compare     Put runs side by side, with paired differences
+  embed       Write each image's features to a file
+  preview     Draw originals, attention maps, erased regions and both training views
+
+`contrastive COMMAND --help` lists a command's options."""
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status. A fault that the user can put right gives one line."""
+    name, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
+    if name in ("-h", "--help"):
+        print(_USAGE)
+        return 0
+    try:
+        if name not in contrastive.COMMANDS:
+            raise UserError(f"unknown command {name}; choose from {', '.join(contrastive.COMMANDS)}")
+        from contrastive.arguments import parse
+
+        command, kind = getattr(contrastive, name), getattr(contrastive, f"{name.title()}Config")
+        command(parse(kind, rest, f"contrastive {name}", inspect.getdoc(sys.modules[command.__module__])))
+    except (UserError, OSError) as error:
+        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped", file=sys.stderr)
+        return 128 + getattr(stop, "signal", signal.SIGINT)
+    return 0

@@ -1,0 +1,71 @@
+"""Put runs side by side, with paired differences."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from contrastive.errors import UserError
+from contrastive.evaluation.comparison import Comparison, Entrant, compare_predictions
+from contrastive.evaluation.predictions import Predictions
+from contrastive.evaluation.robustness import TestSet
+from contrastive.reporting.pages import comparison_page
+from contrastive.reporting.terminal import Terminal
+from contrastive.run import Report, write_whole
+from contrastive.settings import settings, with_suffix
+
+
+@settings
+class CompareConfig:
+    runs: Annotated[list[Path], Field(min_length=2)]
+    """Run folders, or folders of reports. Differences are from the first."""
+    out: Annotated[Path, with_suffix(".html")] = Path("comparison.html")
+    """The page to write."""
+
+
+def compare(config: CompareConfig) -> Comparison:
+    """Compare runs on the largest test set that all of them were scored on."""
+    offers = [_reports_by_test_set(folder.expanduser()) for folder in config.runs]
+    shared = [fingerprint for fingerprint in offers[0] if all(fingerprint in offer for offer in offers)]
+    if not shared:
+        sets = [
+            f"{folder} on {_describe(next(iter(offer.values())))}"
+            for folder, offer in zip(config.runs, offers, strict=True)
+        ]
+        raise UserError(
+            f"the runs were scored on different test sets ({'; '.join(sets)}); "
+            "run `contrastive robustness` on each with the same --data, --test-images, --image-size and --seed"
+        )
+    chosen = max(shared, key=lambda fingerprint: _test_set(offers[0][fingerprint]).images)
+    names = [folder.resolve().name for folder in config.runs]
+    names = names if len(set(names)) == len(names) else [str(folder) for folder in config.runs]
+    entrants = [
+        Entrant(name, Predictions(**offer[chosen].predictions()), offer[chosen].summary()["training_augmentations"])
+        for name, offer in zip(names, offers, strict=True)
+    ]
+    comparison = compare_predictions(entrants, _test_set(offers[0][chosen]))
+    write_whole(config.out.expanduser(), comparison_page(comparison))
+    terminal = Terminal()
+    terminal.show_comparison(comparison)
+    terminal.say(f"Comparison: {config.out}")
+    return comparison
+
+
+def _reports_by_test_set(folder: Path) -> dict[str, Report]:
+    """For each test set, the folder's fullest report on the model of its first report."""
+    reports = Report(folder).with_later_ones()
+    if not reports:
+        cause = "has no report; run `contrastive robustness` on it first" if folder.exists() else "does not exist"
+        raise UserError(f"{folder} {cause}")
+    own = [report for report in reports if report.summary()["weights"] == reports[0].summary()["weights"]]
+    own.sort(key=lambda report: len(report.summary()["accuracy"]))
+    return {_test_set(report).fingerprint: report for report in own}
+
+
+def _test_set(report: Report) -> TestSet:
+    return TestSet(**report.summary()["test_set"])
+
+
+def _describe(report: Report) -> str:
+    test = _test_set(report)
+    return f"{test.images} images of {test.name} at {test.image_size} px, {test.origin}, set {test.fingerprint[:6]}"

@@ -1,0 +1,77 @@
+"""What the commands share: settings for data and hardware, and a started process with its terminal."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from contrastive import hardware
+from contrastive.data.folders import Labels
+from contrastive.data.images import ImageSet, load_images
+from contrastive.data.source import Source
+from contrastive.hardware import HardwareConfig
+from contrastive.reporting.terminal import Terminal
+from contrastive.reporting.tracking import Tracker, WandbConfig
+from contrastive.run import Run
+from contrastive.settings import settings
+
+T = TypeVar("T")
+
+
+@settings
+class DataCommandConfig:
+    data: Path | None = None
+    """A folder of images, or cifar10, cifar100 or stl10. Default: a built-in demo."""
+    labels: Labels = "auto"
+    """Whether subfolders are classes. Auto says yes unless they have subfolders of their own."""
+    hardware: HardwareConfig = field(default_factory=HardwareConfig)
+
+
+def plain(config: object) -> dict[str, Any]:
+    """Settings as the lists, strings and numbers that YAML and W&B take."""
+    return TypeAdapter(type(config)).dump_python(config, mode="json")
+
+
+def command_line(command: str, **flags: object) -> str:
+    """A command for the user to copy."""
+    return shlex.join(
+        ["contrastive", command, *(word for name, value in flags.items() for word in (f"--{name}", str(value)))]
+    )
+
+
+class Context:
+    """A process that is set up to run a command, alone or as one of several."""
+
+    def __init__(self, config: HardwareConfig) -> None:
+        self.accelerator = hardware.start(config)
+        self.terminal = Terminal(speaks=self.accelerator.is_main_process)
+        self.said: set[str] = set()
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do `work` once, in the main process; the others wait for its result."""
+        return hardware.on_main(self.accelerator, work)
+
+    def load(self, source: Source, size: int) -> ImageSet:
+        """Decode a source, and tell the user of anything that was left out."""
+        with self.terminal.progress("Decoding") as advance:
+            images = load_images(source, size, advance)
+        self.terminal.say(*(note for note in images.notes if note not in self.said))
+        self.said.update(images.notes)
+        return images
+
+    @contextmanager
+    def holding(self, out: Path | None, title: str) -> Iterator[Run]:
+        """The run folder `out`, or a new one named after `title`, locked against other commands."""
+        run = Run(out) if out else self.on_main(lambda: Run.fresh(title))
+        with ExitStack() as stack:
+            self.on_main(lambda: stack.enter_context(run.locked()))
+            yield run
+
+    def tracking(self, wandb: WandbConfig, folder: Path, config: object) -> Tracker:
+        """A W&B run, which only the main process logs to."""
+        wandb = wandb if self.accelerator.is_main_process else replace(wandb, mode="disabled")
+        return Tracker(wandb, folder, plain(config), self.terminal.say)

@@ -1,0 +1,105 @@
+"""The settings of `pretrain`, and the defaults that follow from the data and the hardware."""
+
+from dataclasses import field, replace
+from pathlib import Path
+from typing import Annotated
+
+from accelerate import Accelerator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch.utils._triton import has_triton
+
+from contrastive.commands.context import DataCommandConfig
+from contrastive.commands.report_plan import ReportConfig
+from contrastive.data import demo
+from contrastive.errors import UserError
+from contrastive.models.encoder import Pooling
+from contrastive.reporting.tracking import WandbConfig
+from contrastive.settings import ImageSize, Seed, settings
+from contrastive.training.losses import LossConfig
+from contrastive.training.optimizers import DEFAULT_DECAYS, DEFAULT_RATES, OptimizerConfig
+from contrastive.training.twins import TwinConfig
+from contrastive.training.views import AugmentConfig
+
+_FEW_IMAGES = 1000
+_HUB_RATE = 0.05
+"""The default learning rate when starting from hub weights, as a share of the usual one."""
+
+
+@settings
+class ModelConfig:
+    attention: bool = True
+    """Self-attention over the backbone's feature map."""
+    pooling: Pooling = "average"
+    """How the feature map becomes one vector."""
+
+
+@settings
+class PretrainConfig(DataCommandConfig):
+    out: Path | None = None
+    """The run folder. Default: a new one under runs/."""
+    encoder: Path | None = None
+    """An architecture (small, resnet18, any timm CNN), timm:NAME for hub weights, or a run to go on from.
+    Default: small on a CPU, resnet18 on a GPU."""
+    epochs: PositiveInt | None = None
+    """Length in passes over the images."""
+    minutes: PositiveFloat | None = None
+    """Length in wall time of the training loop. Default: 10; 1 for the demo; 200 epochs under 1,000 images."""
+    image_size: ImageSize | None = None
+    """Side in pixels that images are resized to. Default: their own, up to 64 on a CPU and 224 on a GPU."""
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    """Images in a step, over all processes. Default: from the hardware, the image size and the number of images."""
+    chunk_size: Annotated[int, Field(ge=2)] | None = None
+    """Views that a process holds activations for at once; all negatives still count. Default: what fits in memory."""
+    compile: bool | None = None
+    """Compile the views and the model. Default: on a GPU, unless the run is under 3 minutes."""
+    seed: Seed = 0
+    """Seed of the weights, the batches and the views."""
+    split_seed: Seed = 0
+    """Seed of the test and validation shares, where the data has none."""
+    resume: bool = False
+    """Go on from the run folder's checkpoint, if it has one."""
+    overwrite: bool = False
+    """Replace what the run folder holds."""
+    checkpoint_seconds: NonNegativeFloat = 60
+    """Seconds between checkpoints."""
+    evaluate: bool = True
+    """Where the data has labels, go on to the probe and the robustness report."""
+    model: ModelConfig = field(default_factory=ModelConfig)
+    twin: TwinConfig = field(default_factory=TwinConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+
+    def __post_init__(self) -> None:
+        if self.epochs and self.minutes:
+            raise ValueError("give either epochs or minutes, not both")
+        if self.resume and not self.out:
+            raise ValueError("resume needs out, the folder of the run to go on with")
+
+
+def with_defaults(config: PretrainConfig, count: int, from_hub: bool, accelerator: Accelerator) -> PretrainConfig:
+    """Fill in the length, the batch size and the rates, for `count` images at a known `config.image_size`."""
+    processes, on_cpu = accelerator.num_processes, accelerator.device.type == "cpu"
+    if count < 2 * processes:
+        raise UserError(f"pre-training needs at least {2 * processes} training images, but {config.data} has {count}")
+    if config.batch_size and (config.batch_size % processes or config.batch_size < 2 * processes):
+        raise UserError(f"batch_size {config.batch_size} does not give {processes} processes equal shares of 2 or more")
+    small_images = (config.image_size or 0) <= 32
+    usual = (256 if small_images else 128) if on_cpu else (512 if small_images else 256)
+    batch_size = min(config.batch_size or max(usual, 32 * processes), count) // processes * processes
+
+    if not (config.epochs or config.minutes):
+        minutes = 1 if str(config.data) == demo.NAME else 10
+        config = replace(config, epochs=200) if count < _FEW_IMAGES else replace(config, minutes=minutes)
+    optimizer = config.optimizer
+    rate = optimizer.rate or DEFAULT_RATES[optimizer.name] * (_HUB_RATE if from_hub else 1)
+    decay = DEFAULT_DECAYS[optimizer.name] if optimizer.weight_decay is None else optimizer.weight_decay
+    worth_compiling = accelerator.device.type == "cuda" and (config.minutes or 3) >= 3 and has_triton()
+    return replace(
+        config,
+        batch_size=batch_size,
+        compile=worth_compiling if config.compile is None else config.compile,
+        optimizer=replace(optimizer, rate=rate, weight_decay=decay),
+    )

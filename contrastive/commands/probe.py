@@ -1,0 +1,104 @@
+"""Train a linear classifier on a frozen encoder."""
+
+from dataclasses import asdict, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from contrastive.commands.context import Context, DataCommandConfig, command_line, plain
+from contrastive.data.decode import native_size
+from contrastive.data.images import ImageSet, find_images
+from contrastive.data.splits import Splits, split
+from contrastive.errors import UserError
+from contrastive.evaluation.probe import ProbeResult, linear_probe, probe_classes
+from contrastive.loading import EncoderSource
+from contrastive.models.encoder import Encoder
+from contrastive.reporting.tracking import Tracker, WandbConfig
+from contrastive.run import Run
+from contrastive.settings import ImageSize, Seed, settings
+
+
+@settings
+class ProbeConfig(DataCommandConfig):
+    encoder: Path
+    """A run folder, timm:NAME for hub weights, or an architecture (small, resnet18), untrained."""
+    out: Path | None = None
+    """The run folder to write; it may be the encoder's own. Default: a new one under runs/."""
+    head: Literal["linear"] = "linear"
+    """The kind of head."""
+    image_size: ImageSize | None = None
+    """Side in pixels that images are resized to. Default: what the encoder was trained at."""
+    seed: Seed = 0
+    """Seed of an untrained encoder's weights."""
+    split_seed: Seed = 0
+    """Seed of the test and validation shares, where the data has none."""
+    overwrite: bool = False
+    """Replace what the run folder holds."""
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+
+
+def probe(config: ProbeConfig) -> ProbeResult:
+    """Fit a head, score it on the test images, and write a run folder with the classifier."""
+    context = Context(config.hardware)
+    source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
+    size = config.image_size or origin.default_size(native_size(source), context.accelerator.device)
+    encoder, provenance = origin.load(size, config.seed), origin.provenance()
+    images = context.load(source, size)
+    splits = split(images, provenance.history, config.split_seed)
+    probe_classes(images, splits)
+
+    with context.holding(config.out, f"{source.name}-probe") as run:
+        config = replace(config, data=Path(source.origin), out=run.folder, image_size=size)
+        in_place = origin.is_run(run)
+
+        def prepare() -> None:
+            if in_place and size != origin.own_size():
+                raise UserError("a probe at another --image-size needs an --out of its own")
+            run.clear(config.overwrite, head_only=in_place)
+            if in_place:
+                run.save_config(plain(config), of_later_probe=True)
+            else:
+                run.begin(plain(config), encoder.architecture, provenance)
+                run.save_encoder(encoder)
+                for row in origin.run.metrics() if origin.run else []:
+                    run.log(row)
+
+        context.on_main(prepare)
+        with context.tracking(config.wandb, run.folder, config) as tracker:
+            result = probe_stage(context, run, tracker, encoder, images, splits)
+    context.terminal.say(
+        f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder, data=config.data)
+    )
+    return result
+
+
+def probe_stage(
+    context: Context,
+    run: Run,
+    tracker: Tracker,
+    encoder: Encoder,
+    images: ImageSet,
+    splits: Splits,
+    untrained: Encoder | None = None,
+) -> ProbeResult:
+    """Probe a run's encoder, and the `untrained` one beside it; store and show the result."""
+    with context.terminal.progress("Probing") as advance:
+        classifier, result = linear_probe(encoder, images, splits, context.accelerator, advance)
+    if untrained:
+        with context.terminal.progress("Probing the untrained encoder") as advance:
+            _, baseline = linear_probe(untrained, images, splits, context.accelerator, advance)
+        result = replace(result, untrained_accuracy=baseline.accuracy)
+    history, test = run.provenance().history, images.identities[splits.test]
+    result = replace(result, test_images_pretrained_on=int(np.isin(test, history.pretrained).sum()))
+
+    def save() -> None:
+        run.save_history(
+            replace(history, fitted=images.identities[np.union1d(splits.train, splits.validation)], held_out=test)
+        )
+        run.save_head(classifier, asdict(result))
+
+    context.on_main(save)
+    context.terminal.show_probe(result)
+    tracker.log_probe(result)
+    return result

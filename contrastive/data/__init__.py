@@ -1,0 +1,1 @@
+"""Finding, labelling, decoding, caching, splitting and batching images."""

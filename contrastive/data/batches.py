@@ -1,0 +1,73 @@
+"""Feeding training batches to the device."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.data.images import ImageSet
+from contrastive.hardware import free_memory
+
+_AHEAD = 3
+
+
+class Batches:
+    """Equal batches in a seeded order that depends on the step alone, so a run can resume anywhere.
+
+    Each epoch leaves out the images that do not fill a last batch.
+
+    Args:
+        numbers: The images to train on.
+        size: Images in a step over all processes; this process gets every `processes`-th from `rank` on.
+    """
+
+    def __init__(
+        self, images: ImageSet, numbers: np.ndarray, size: int, seed: int, rank: int = 0, processes: int = 1
+    ) -> None:
+        self.images = images
+        self.numbers = numbers
+        self.size = size
+        self.seed = seed
+        self.share = slice(rank, None, processes)
+        self.per_epoch = len(numbers) // size
+
+    def from_step(self, step: int, device: torch.device) -> Iterator[Tensor]:
+        """Endless uint8 batches (size / processes, 3, H, W) on `device`."""
+        fits = len(self.numbers) * 3 * self.images.size**2 < free_memory(device) / 3
+        return self._resident(step, device) if device.type == "cuda" and fits else self._streamed(step, device)
+
+    def _epochs(self, step: int) -> Iterator[np.ndarray]:
+        """For each epoch, the positions in `numbers` (steps, images) that are still to come."""
+        first, done = divmod(step, self.per_epoch)
+        for epoch in count(first):
+            order = np.random.default_rng([self.seed, epoch]).permutation(len(self.numbers))
+            batches = order[: self.per_epoch * self.size].reshape(self.per_epoch, self.size)
+            yield batches[done if epoch == first else 0 :, self.share]
+
+    def _resident(self, step: int, device: torch.device) -> Iterator[Tensor]:
+        size = self.images.size
+        pixels = torch.empty(len(self.numbers), 3, size, size, dtype=torch.uint8, device=device)
+        for first in range(0, len(self.numbers), 4096):
+            pixels[first : first + 4096] = self.images.read(self.numbers[first : first + 4096])
+        for epoch in self._epochs(step):
+            for positions in torch.tensor(epoch).to(device, non_blocking=True):
+                yield pixels[positions]
+
+    def _streamed(self, step: int, device: torch.device) -> Iterator[Tensor]:
+        def read(positions: np.ndarray) -> Tensor:
+            pixels = self.images.read(self.numbers[positions])
+            if device.type != "cuda":
+                return pixels
+            with torch.cuda.device(device):  # A new thread starts on the first GPU.
+                return pixels.pin_memory()
+
+        with ThreadPoolExecutor(1) as reader:
+            reads = (reader.submit(read, positions) for epoch in self._epochs(step) for positions in epoch)
+            ahead = deque(islice(reads, _AHEAD))
+            for later in reads:
+                ahead.append(later)
+                yield ahead.popleft().result().to(device, non_blocking=True)

@@ -1,0 +1,1 @@
+"""Features, probes, metrics and robustness. Everything here returns results and prints nothing."""

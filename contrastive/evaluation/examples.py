@@ -1,0 +1,78 @@
+"""Pictures for a report: each perturbation on one image, and the worst failures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.evaluation.attacks import STEPS
+from contrastive.evaluation.predictions import Predictions
+from contrastive.evaluation.subject import Subject
+from contrastive.evaluation.suites import Suite
+
+SHOWN_SEVERITY = 3
+_FAILURES = 8
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An image that is right when clean, and wrong once perturbed. Pictures are float (3, H, W), maps (h, w)."""
+
+    image: str
+    label: str
+    predicted: str
+    confidence: float
+    perturbation: str
+    severity: int
+    clean: Tensor
+    clean_attention: Tensor
+    perturbed: Tensor
+    perturbed_attention: Tensor
+
+
+@dataclass(frozen=True)
+class Examples:
+    samples: dict[str, Tensor]
+    failures: list[Failure]
+
+
+def find_examples(subject: Subject, suite: Suite, predictions: Predictions) -> Examples:
+    """Make the pictures again from the predictions, so that none had to be kept."""
+    with torch.no_grad(), subject.accelerator.autocast():
+        candidates = np.linspace(0, len(suite.numbers) - 1, 32).astype(int)
+        colourful = suite.images.read(suite.numbers[candidates]).float().std(dim=1).mean(dim=(1, 2))
+        batch = suite.batch(subject, candidates[[int(colourful.argsort()[-4])]])
+        samples = {"clean": batch.pixels[0].cpu() / 255}
+        samples |= {name: make(batch, SHOWN_SEVERITY)[0].cpu() for name, make in suite.perturbations.items()}
+        return Examples(samples, [_failure(subject, suite, predictions, *place) for place in _worst(predictions)])
+
+
+def _worst(predictions: Predictions) -> list[tuple[int, int, int]]:
+    """The most confident new mistakes, each with an image and a perturbation of its own. Attacks are left out."""
+    natural = ~np.isin(predictions.names, list(STEPS))[:, None, None]
+    broken = (predictions.perturbed != predictions.labels) & predictions.clean_correct & natural
+    confidence = np.where(broken, predictions.confidence, 0)
+    places: list[tuple[int, int, int]] = []
+    while len(places) < _FAILURES and confidence.any():
+        row, level, position = map(int, np.unravel_index(confidence.argmax(), confidence.shape))
+        places.append((row, level, position))
+        confidence[row] = confidence[:, :, position] = 0
+    return places
+
+
+def _failure(subject: Subject, suite: Suite, predictions: Predictions, row: int, level: int, position: int) -> Failure:
+    name, batch = str(predictions.names[row]), suite.batch(subject, np.array([position]))
+    perturbed = suite.perturbations[name](batch, level + 1)
+    return Failure(
+        image=suite.images.names[suite.numbers[position]],
+        label=subject.classes[predictions.labels[position]],
+        predicted=subject.classes[predictions.perturbed[row, level, position]],
+        confidence=float(predictions.confidence[row, level, position]),
+        perturbation=name,
+        severity=level + 1,
+        clean=batch.pixels[0].cpu() / 255,
+        clean_attention=batch.attention[0].cpu(),
+        perturbed=perturbed[0].cpu(),
+        perturbed_attention=subject.attention(perturbed)[0].cpu(),
+    )

@@ -1,0 +1,86 @@
+"""Multinomial logistic regression, on the features' device."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
+_WITHOUT_VALIDATION = 0.01
+_ITERATIONS = 40
+
+
+class LogisticRegression:
+    """L2-penalised regression on standardised features (N, D), solved by L-BFGS.
+
+    The solver works in coordinates that whiten the features, where it needs tens of iterations, not hundreds.
+    """
+
+    def __init__(self, features: Tensor, classes: int) -> None:
+        self.mean = features.mean(dim=0)
+        deviation = features.std(dim=0, correction=0)
+        self.scale = deviation + 0.01 * deviation.mean() + 1e-8  # A nearly dead feature must not be blown up.
+        sample = self.standardised(features[:: max(1, len(features) // 10_000)])
+        variances, self.axes = torch.linalg.eigh((sample.T @ sample / len(sample)).double())
+        self.variances, self.axes = variances.float().clamp(min=0), self.axes.float()
+        self.weight = features.new_zeros(classes, features.shape[1])
+        self.bias = features.new_zeros(classes)
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features - self.mean).div_(self.scale)
+
+    @torch.enable_grad()
+    def fit(self, standard: Tensor, labels: Tensor, penalty: float) -> None:
+        """Fit standardised features, starting from the last fit."""
+        curvature = 0.5 / len(self.bias)
+        whitening = (self.axes * (curvature * self.variances + penalty).rsqrt()).T
+        change, shift = (torch.zeros_like(value, requires_grad=True) for value in (self.weight, self.bias))
+        solver = torch.optim.LBFGS(
+            [change, shift], max_iter=_ITERATIONS, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+        )
+
+        def solution() -> tuple[Tensor, Tensor]:
+            return self.weight + change @ whitening, self.bias + shift * curvature**-0.5
+
+        def objective() -> Tensor:
+            solver.zero_grad()
+            weight, bias = solution()
+            loss = F.cross_entropy(F.linear(standard, weight, bias), labels) + penalty / 2 * weight.square().sum()
+            loss.backward()
+            return loss.detach()
+
+        solver.step(objective)
+        self.weight, self.bias = (value.detach() for value in solution())
+
+    def head(self) -> nn.Linear:
+        """The fit as a layer on raw features."""
+        head = nn.utils.skip_init(nn.Linear, *self.weight.shape[::-1], device=self.weight.device)
+        weight = self.weight / self.scale
+        head.load_state_dict({"weight": weight, "bias": self.bias - weight @ self.mean})
+        return head.requires_grad_(False)
+
+
+def fit_head(
+    features: Tensor, labels: Tensor, classes: int, in_train: Tensor, in_validation: Tensor
+) -> tuple[nn.Linear, float]:
+    """A linear head fitted to the rows `in_train`, and its penalty: the one with the lowest validation loss.
+
+    While the penalty is being chosen, validation rows are left out of the fit even if they are training rows.
+    """
+    model = LogisticRegression(features[in_train], classes)
+
+    def rows(chosen: Tensor) -> tuple[Tensor, Tensor]:
+        return model.standardised(features[chosen]), labels[chosen]
+
+    best = (float("inf"), _WITHOUT_VALIDATION, model.weight, model.bias)
+    if in_validation.any():
+        fitted, (held, held_labels) = rows(in_train & ~in_validation), rows(in_validation)
+        for penalty in PENALTIES:
+            model.fit(*fitted, penalty)
+            loss = F.cross_entropy(F.linear(held, model.weight, model.bias), held_labels).item()
+            if loss >= best[0]:
+                break
+            best = (loss, penalty, model.weight, model.bias)
+        del fitted
+    _, penalty, model.weight, model.bias = best
+    model.fit(*rows(in_train), penalty)
+    return model.head(), penalty

@@ -1,0 +1,141 @@
+"""Released corruption sets, in the layouts of CIFAR-10-C and ImageNet-C."""
+
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import torch
+import xxhash
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from contrastive.data.decode import UnreadableError, decode
+from contrastive.data.folders import walk
+from contrastive.data.images import ImageSet
+from contrastive.errors import UserError
+from contrastive.evaluation.suites import SEVERITIES, Batch, Perturbation
+
+_LEAST_LIKENESS = 0.7
+
+
+class ReleasedArrays:
+    """`<name>.npy`, uint8 (5 N, H, W, 3) in five blocks of rising severity, beside `labels.npy`.
+
+    Labels number the classes in the order of their names.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.arrays = {file.stem: np.load(file, mmap_mode="r") for file in sorted(folder.glob("[!.]*.npy"))}
+        except (ValueError, EOFError) as error:
+            raise UserError(f"a .npy file in {folder} is damaged: {error}") from error
+        labels = self.arrays.pop("labels")
+        if not self.arrays:
+            raise UserError(f"{folder} has labels.npy but no corruption's .npy file")
+        shape = next(iter(self.arrays.values())).shape
+        for name, array in self.arrays.items():
+            if array.dtype != np.uint8 or array.shape != shape or shape[3:] != (3,) or len(array) % 5:
+                raise UserError(f"{name}.npy is {array.dtype} {array.shape}; all must be uint8 (5 N, H, W, 3)")
+        self.count, self.size = shape[0] // 5, min(shape[1:3])
+        if labels.shape not in ((self.count,), (shape[0],)):
+            raise UserError(f"labels.npy has shape {labels.shape}, but the corruptions have {shape[0]} images")
+        self.labels = np.asarray(labels[: self.count])
+        self.names = list(self.arrays)
+        self.rows: dict[int, int] = {}
+
+    def match(self, images: ImageSet, numbers: np.ndarray, classes: list[str]) -> np.ndarray:
+        """Those of `numbers` that have a released version.
+
+        Arrays have no file names, so within each class, images are paired with the mildest corruptions by likeness.
+        """
+        from scipy.optimize import linear_sum_assignment
+
+        labels, likeness = images.labels_among(sorted(classes), numbers), []
+        for label in np.intersect1d(labels, self.labels):
+            clean, rows = numbers[labels == label], np.flatnonzero(self.labels == label)
+            mildest = sum(_outline(self._read(name, rows)) for name in self.names)
+            similarity = (_outline(images.read(clean)) @ F.normalize(torch.as_tensor(mildest)).T).numpy()
+            ours, theirs = linear_sum_assignment(similarity, maximize=True)
+            self.rows |= dict(zip(clean[ours].tolist(), rows[theirs].tolist(), strict=True))
+            likeness += similarity[ours, theirs].tolist()
+        if not likeness or np.median(likeness) < _LEAST_LIKENESS:
+            raise UserError(
+                f"{self.folder} was not made from the test images of {images.name}, with classes in name order"
+            )
+        return numbers[np.isin(numbers, list(self.rows))]
+
+    def perturbation(self, name: str, numbers: np.ndarray) -> Perturbation:
+        """The released versions of the matched images `numbers`."""
+        rows = np.array([self.rows[number] for number in numbers])
+
+        def read(batch: Batch, severity: int) -> Tensor:
+            return self._read(name, (severity - 1) * self.count + rows[batch.positions]).to(batch.pixels.device) / 255
+
+        return read
+
+    def stamp(self) -> str:
+        """Tells releases apart, by a few images of each corruption."""
+        samples = [array[:: max(1, len(array) // 10)].tobytes() for array in self.arrays.values()]
+        return xxhash.xxh64_hexdigest(b"".join(samples))
+
+    def _read(self, name: str, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.array(self.arrays[name][rows])).permute(0, 3, 1, 2)
+
+
+class ReleasedFolders:
+    """`<name>/<severity>/<class>/<image>`. An image is paired with the clean one of the same class and file stem."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.names = [child.name for child in sorted(folder.iterdir()) if (child / "1").is_dir()]
+        listed = sorted(name for name, _ in walk(folder / self.names[0] / "1")) if self.names else []
+        if not listed:
+            raise UserError(f"{folder} has neither labels.npy nor images in <name>/<severity>/<class>/")
+        if missing := [f"{n}/{s}" for n in self.names for s in SEVERITIES if not (folder / n / str(s)).is_dir()]:
+            raise UserError(f"{folder} lacks {', '.join(missing)}")
+        self.listed = {(name.partition("/")[0], PurePosixPath(name).stem): name for name in listed}
+        self.first = listed[0]
+        with Image.open(folder / self.names[0] / "1" / self.first) as image:
+            self.size = min(image.size)
+        self.files: dict[int, str] = {}
+
+    def match(self, images: ImageSet, numbers: np.ndarray, classes: list[str]) -> np.ndarray:
+        """Those of `numbers` that have a released version."""
+        keys = {int(n): (images.classes[images.labels[n]], PurePosixPath(images.names[n]).stem) for n in numbers}
+        self.files = {number: self.listed[key] for number, key in keys.items() if key in self.listed}
+        if not self.files:
+            raise UserError(f"no test image of {images.name} has the class and name of one in {self.folder}")
+        return numbers[np.isin(numbers, list(self.files))]
+
+    def perturbation(self, name: str, numbers: np.ndarray) -> Perturbation:
+        """The released versions of the matched images `numbers`."""
+        return partial(self._read, name, [self.files[number] for number in numbers])
+
+    def stamp(self) -> str:
+        """Tells releases apart, by an image of each corruption."""
+        return xxhash.xxh64_hexdigest(b"".join((self.folder / n / "5" / self.first).read_bytes() for n in self.names))
+
+    def _read(self, name: str, files: list[str], batch: Batch, severity: int) -> Tensor:
+        pixels = []
+        for position in batch.positions:
+            path = self.folder / name / str(severity) / files[position]
+            try:
+                pixels.append(decode(path, self.size)[0])
+            except UnreadableError as error:
+                raise UserError(f"cannot read {path}: {error}") from error
+        return torch.from_numpy(np.stack(pixels)).to(batch.pixels.device) / 255
+
+
+def open_released(folder: Path) -> ReleasedArrays | ReleasedFolders:
+    """The released set in `folder`, whichever layout it has."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder")
+    return ReleasedArrays(folder) if (folder / "labels.npy").exists() else ReleasedFolders(folder)
+
+
+def _outline(pixels: Tensor) -> Tensor:
+    """Unit vectors (N, 768) that mild corruptions barely turn."""
+    small = F.adaptive_avg_pool2d(pixels.float(), 16)
+    return F.normalize((small - small.mean(dim=(2, 3), keepdim=True)).flatten(1))

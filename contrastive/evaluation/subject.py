@@ -1,0 +1,60 @@
+"""The classifier under test, behind one interface."""
+
+import torch
+import xxhash
+from accelerate import Accelerator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from contrastive.errors import UserError
+from contrastive.evaluation.features import frozen_copy, inference_batch
+
+_CELLS = 4
+
+
+class Subject:
+    """A frozen copy of any module from float RGB in [0, 1] to logits. Images of another size are resized for it."""
+
+    def __init__(self, model: nn.Module, classes: list[str], image_size: int, accelerator: Accelerator) -> None:
+        weights = xxhash.xxh64()
+        for value in model.state_dict().values():
+            if isinstance(value, Tensor):
+                weights.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        self.digest = weights.hexdigest()
+        self.model = frozen_copy(model, accelerator.device)
+        self.classes = classes
+        self.image_size = image_size
+        self.accelerator = accelerator
+        self.batch_size = inference_batch(image_size, accelerator.device)
+
+    def logits(self, images: Tensor) -> Tensor:
+        """Logits (N, classes) of float images (N, 3, H, W) in [0, 1]."""
+        logits = self.model(self._fitted(images))
+        if logits.shape != (len(images), len(self.classes)):
+            raise UserError(
+                f"the model gives logits of shape {tuple(logits.shape)}, but there are {len(self.classes)} classes"
+            )
+        return logits.float()
+
+    def probabilities(self, images: Tensor) -> Tensor:
+        return self.logits(images).softmax(dim=1)
+
+    def attention(self, images: Tensor) -> Tensor:
+        """Maps (N, h, w) of where the model looks.
+
+        For a model without an `attention_map` method: how much greying out each cell of a 4×4 grid lowers
+        the probability of its prediction.
+        """
+        if hasattr(self.model, "attention_map"):
+            return self.model.attention_map(self._fitted(images))  # type: ignore[operator]
+        whole, predicted = self.probabilities(images).max(dim=1, keepdim=True)
+        cells = torch.eye(_CELLS**2, device=images.device).view(-1, 1, _CELLS, _CELLS)
+        hidden = F.interpolate(cells, images.shape[-2:]).bool()
+        left = torch.cat([self.probabilities(images.masked_fill(cell, 0.5)).gather(1, predicted) for cell in hidden], 1)
+        return (whole - left).clamp(min=0).view(-1, _CELLS, _CELLS)
+
+    def _fitted(self, images: Tensor) -> Tensor:
+        size = (self.image_size, self.image_size)
+        if images.shape[-2:] == size:
+            return images
+        return F.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)

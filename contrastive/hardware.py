@@ -1,0 +1,124 @@
+"""Devices, processes, threads and number formats."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal, TypeVar
+
+import joblib
+import psutil
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
+from accelerate.state import AcceleratorState
+from accelerate.utils import broadcast_object_list
+from pydantic import PositiveInt
+
+from contrastive.errors import UserError
+from contrastive.settings import settings
+
+T = TypeVar("T")
+
+
+@settings
+class HardwareConfig:
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """Number format of the network; auto is the fastest that the hardware has natively."""
+    threads: PositiveInt | None = None
+    """CPU threads for each process. Default: this process's share of the cores."""
+
+
+def start(config: HardwareConfig) -> Accelerator:
+    """Set this process up for speed and return its Accelerator."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not torch.accelerator.is_available():
+        os.environ["ACCELERATE_USE_CPU"] = "true"  # Without it, the ranks would train independently.
+    device = PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true").device
+    torch.set_num_threads(config.threads or _threads())
+    _keep_freed_memory()
+    torch.backends.cudnn.benchmark = True
+    precision = _fastest_precision(device) if config.precision == "auto" else config.precision
+    if precision == "fp16" and device.type == "cpu":
+        raise UserError("hardware.precision fp16 needs a GPU; use auto, bf16 or fp32")
+    AcceleratorState._reset_state()  # Accelerate would otherwise hold every later call to the first one's precision.
+    return Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision="no" if precision == "fp32" else precision,
+        kwargs_handlers=[DistributedDataParallelKwargs(gradient_as_bucket_view=True)],
+    )
+
+
+def describe(accelerator: Accelerator) -> str:
+    """The hardware in use, in a few words."""
+    device = accelerator.device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+    processes = f"{accelerator.num_processes} processes × " if accelerator.num_processes > 1 else ""
+    precision = "fp32" if accelerator.mixed_precision == "no" else accelerator.mixed_precision
+    return f"{processes}{name}, {torch.get_num_threads()} threads, {precision}"
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Whether bf16 arithmetic is done in hardware. Emulated, it is far slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes that this process can still take on `device`."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return psutil.virtual_memory().available // _local_processes()
+
+
+def on_main(accelerator: Accelerator, work: Callable[[], T]) -> T:
+    """Do `work` in the main process and give its result, or its UserError, to all."""
+    outcome: list = [None]
+    if accelerator.is_main_process:
+        try:
+            outcome[0] = work()
+        except UserError as error:
+            outcome[0] = error
+    broadcast_object_list(outcome)
+    if isinstance(outcome[0], UserError):
+        raise outcome[0]
+    return outcome[0]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for the block, and give the caller its own CPU random stream back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def _fastest_precision(device: torch.device) -> str:
+    launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if launched_with != "no":
+        return launched_with
+    if has_native_bf16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" else "fp32"
+
+
+def _local_processes() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def _threads() -> int:
+    """Launchers set OMP_NUM_THREADS=1 unasked, so under one that value says nothing of the user's wish."""
+    launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_WORLD_SIZE" in os.environ
+    if "OMP_NUM_THREADS" in os.environ and not (launched and os.environ["OMP_NUM_THREADS"] == "1"):
+        return torch.get_num_threads()
+    return max(1, joblib.cpu_count(only_physical_cores=True) // _local_processes())
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing large buffers back after every step, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_threshold = -1, -3
+        for option in (m_trim_threshold, m_mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**30)

@@ -1,0 +1,82 @@
+"""From what a user names (a run folder, an architecture, hub weights) to a model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from contrastive.hardware import seeded
+from contrastive.models.classifier import Classifier
+from contrastive.models.encoder import SMALL, Architecture, Encoder, Pooling
+from contrastive.run import Provenance, Run
+
+HUB = "timm:"
+
+
+class EncoderSource:
+    """What `--encoder` names: a run folder, `timm:NAME` for hub weights, or an architecture to start untrained."""
+
+    def __init__(self, name: str | Path) -> None:
+        self.name = str(name)
+        self.from_hub = self.name.startswith(HUB)
+        run = Run(name)
+        is_path = run.exists() or (not self.from_hub and len(Path(name).parts) > 1)
+        self.run = run if is_path else None
+        self.untrained = not (self.from_hub or self.run)
+
+    def is_run(self, run: Run) -> bool:
+        """Whether this names the folder of `run`."""
+        return self.run is not None and self.run.folder.resolve() == run.folder.resolve()
+
+    def own_size(self) -> int | None:
+        """The image size that the weights were trained at, if they were."""
+        if self.run:
+            return self.run.architecture().image_size
+        if self.from_hub:
+            from contrastive.models.timm_backbones import trained_size
+
+            return trained_size(self.name.removeprefix(HUB))
+        return None
+
+    def default_size(self, native_size: int, device: torch.device) -> int:
+        """Its own size, or else the images' size, as far as the hardware can afford it."""
+        largest = 64 if device.type == "cpu" else 224
+        return self.own_size() or max(32, min(8 * round(native_size / 8), largest))
+
+    def provenance(self) -> Provenance:
+        if self.run:
+            return self.run.provenance()
+        return Provenance(augmentations=None if self.from_hub else [])
+
+    def load(self, image_size: int, seed: int = 0, attention: bool = True, pooling: Pooling = "average") -> Encoder:
+        """The encoder, in eval mode. A run keeps the attention and the pooling that it was trained with."""
+        if self.run:
+            encoder = self.run.encoder()
+            encoder.image_size = image_size
+            encoder.architecture = replace(encoder.architecture, image_size=image_size)
+            return encoder
+        architecture = Architecture(
+            backbone=self.name.removeprefix(HUB),
+            image_size=image_size,
+            built_for=224 if self.from_hub else image_size,
+            attention=attention,
+            pooling=pooling,
+        )
+        with seeded(seed):
+            return Encoder(architecture, download=self.from_hub).eval()
+
+
+def load_encoder(name: str | Path, image_size: int | None = None) -> Encoder:
+    """The encoder that `name` stands for: an `nn.Module` in eval mode, with `.image_size`.
+
+    Args:
+        name: A run folder, `timm:NAME` for hub weights, or an architecture (`small`, `resnet18`), untrained.
+        image_size: By default the size that it was trained at; untrained, 32 for `small` and 224 for the rest.
+    """
+    source = EncoderSource(name)
+    return source.load(image_size or source.own_size() or (32 if source.name == SMALL else 224))
+
+
+def load_classifier(run: str | Path) -> Classifier:
+    """A run's classifier: an `nn.Module` in eval mode that gives logits, with `.classes` and `.image_size`."""
+    return Run(run).classifier()

@@ -1,0 +1,26 @@
+"""An encoder with a head on it."""
+
+import torch
+from torch import Tensor, nn
+
+from contrastive.models.encoder import Encoder
+
+
+class Classifier(nn.Module):
+    """Float RGB images in [0, 1], (N, 3, image_size, image_size), to logits (N, len(classes))."""
+
+    def __init__(self, encoder: Encoder, head: nn.Linear, classes: list[str]) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+        self.classes = classes
+        self.image_size = encoder.image_size
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.encoder(images)
+        with torch.autocast(images.device.type, enabled=False):  # The head's large weights cancel: it needs fp32.
+            return self.head(features.float())
+
+    def attention_map(self, images: Tensor) -> Tensor:
+        """Where the encoder responds to each image: (N, h, w), non-negative."""
+        return self.encoder.attention_map(images)

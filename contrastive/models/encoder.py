@@ -1,0 +1,84 @@
+"""The encoder: a backbone, self-attention over its feature map, and pooling."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from contrastive.models.attention import AttentionPooling, AveragePooling, SelfAttention
+from contrastive.models.small import SmallBackbone
+from contrastive.settings import settings
+
+SMALL = "small"
+SMALL_FEATURES = 1024
+
+Pooling = Literal["average", "attention"]
+
+
+@settings
+class Architecture:
+    """All that is needed to rebuild an encoder before loading its weights."""
+
+    backbone: str
+    image_size: int
+    built_for: int
+    """The image size that the layers were laid out for; `image_size` may change later, this may not."""
+    attention: bool = True
+    pooling: Pooling = "average"
+
+
+class Encoder(nn.Module):
+    """Float RGB images in [0, 1], (N, 3, H, W), to features (N, width). Normalisation is inside.
+
+    Args:
+        download: Start the backbone from the hub's weights.
+    """
+
+    def __init__(self, architecture: Architecture, download: bool = False) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.image_size = architecture.image_size
+        self.backbone: nn.Module
+        if architecture.backbone == SMALL:
+            self.backbone = SmallBackbone(architecture.built_for)
+            channels, self.width = self.backbone.channels, SMALL_FEATURES
+        else:
+            from contrastive.models.timm_backbones import TimmBackbone  # Importing timm takes over a second.
+
+            self.backbone = TimmBackbone(architecture.backbone, architecture.built_for <= 64, download)
+            channels = self.width = self.backbone.channels
+        self.attention = SelfAttention(channels) if architecture.attention else nn.Identity()
+        self.widen = nn.Identity() if channels == self.width else _widening(channels, self.width)
+        self.pooling = AttentionPooling(self.width) if architecture.pooling == "attention" else AveragePooling()
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.pool(self.feature_map(images))
+
+    def feature_map(self, images: Tensor) -> Tensor:
+        """The features at each position, before pooling: (N, width, h, w)."""
+        maps = self.backbone(images.contiguous(memory_format=torch.channels_last))
+        positions = self.widen(self.attention(_positions(maps)).flatten(0, 1))
+        return positions.view(len(maps), *maps.shape[2:], self.width).permute(0, 3, 1, 2)
+
+    def pool(self, maps: Tensor) -> Tensor:
+        """A feature map (N, width, h, w) to features (N, width)."""
+        return self.pooling(_positions(maps))
+
+    def attention_map(self, images: Tensor) -> Tensor:
+        """Where the encoder responds to each image: (N, h, w), non-negative."""
+        return activation_map(self.feature_map(images))
+
+
+def activation_map(maps: Tensor) -> Tensor:
+    """The attention activation map (N, h, w) of a feature map: each position's energy above the weakest one's."""
+    energy = torch.linalg.vector_norm(maps.detach(), dim=1).float()
+    return energy - energy.amin(dim=(1, 2), keepdim=True)
+
+
+def _positions(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def _widening(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU(inplace=True))

@@ -1,0 +1,1 @@
+"""Showing results: in the terminal, as pages and pictures, and in W&B."""

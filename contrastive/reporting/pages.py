@@ -1,0 +1,86 @@
+"""Self-contained HTML pages. They run no script and load nothing."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import colormaps, colors
+
+from contrastive.evaluation.comparison import Comparison
+from contrastive.evaluation.examples import SHOWN_SEVERITY, Examples
+from contrastive.evaluation.robustness import RobustnessResult
+from contrastive.evaluation.suites import MODEL_DEPENDENT
+from contrastive.reporting import charts, pictures, wording
+
+_CURVES = {
+    "loss": "Loss",
+    "knn_accuracy": "Validation kNN accuracy",
+    "learning_rate": "Learning rate",
+    "images_per_second": "Images per second",
+    "spread": "Spread (0 is collapse)",
+    "effective_rank": "Effective rank",
+}
+
+
+def report_page(
+    result: RobustnessResult, examples: Examples, probe: dict[str, Any] | None, metrics: list[dict[str, Any]]
+) -> str:
+    """The robustness report, with the run's `probe.json` and training metrics where it has them."""
+    clean = result.clean.accuracy
+    severity_charts = [
+        charts.severity_chart(
+            wording.spoken(name), [[clean.value, *scores.accuracy]], [(clean.low, clean.high), *scores.interval]
+        )
+        for name, scores in result.perturbations.items()
+    ]
+    logged = {name: [row for row in metrics if name in row] for name in _CURVES}
+    training_charts = [
+        charts.training_chart(_CURVES[name], [row["step"] for row in rows], [row[name] for row in rows])
+        for name, rows in logged.items()
+        if rows
+    ]
+    return _render(
+        "report.html",
+        result=result,
+        examples=examples,
+        probe=probe,
+        severity_charts=severity_charts,
+        training_charts=training_charts,
+        shown_severity=SHOWN_SEVERITY,
+    )
+
+
+def comparison_page(comparison: Comparison) -> str:
+    clean = comparison.overall["Clean"].accuracy
+    severity_charts = [
+        charts.severity_chart(wording.spoken(name), [[first, *rest] for first, rest in zip(clean, curves, strict=True)])
+        for name, curves in comparison.by_severity.items()
+    ]
+    return _render("compare.html", comparison=comparison, severity_charts=severity_charts)
+
+
+def _heat(share: float) -> str:
+    """A cell's CSS colours: from dark purple at 0 to yellow at 1, with readable text."""
+    return f"background:{colors.to_hex(colormaps['viridis'](float(share)))};color:{'#000' if share > 0.45 else '#fff'}"
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("contrastive.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": wording.percent,
+        "points": wording.points,
+        "spoken": wording.spoken,
+        "heat": _heat,
+    }
+    environment.globals |= {
+        "wording": wording,
+        "pictures": pictures,
+        "charts": charts,
+        "model_dependent": MODEL_DEPENDENT,
+    }
+    return environment.get_template(template).render(values)

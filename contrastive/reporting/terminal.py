@@ -1,0 +1,107 @@
+"""Progress and results in the terminal."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+
+from contrastive.evaluation.comparison import Comparison
+from contrastive.evaluation.probe import ProbeResult
+from contrastive.evaluation.robustness import RobustnessResult
+from contrastive.evaluation.statistics import Estimate
+from contrastive.reporting.wording import describe_test_set, figures, leak_notes, percent, points, summary
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Terminal:
+    """Prints text as it is: nothing in a user's names is read as markup. Only the main process should speak."""
+
+    def __init__(self, speaks: bool = True) -> None:
+        self.console = Console(quiet=not speaks, markup=False, highlight=False, emoji=False)
+        self.status = ""
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self.console.print(line.encode(errors="replace").decode(), soft_wrap=True)
+
+    @contextmanager
+    def progress(self, title: str) -> Iterator[Callable[[float], None]]:
+        """A bar with the time left, moved by the share done. In a log file it is a line now and then."""
+        columns = (
+            BarColumn(20),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left  {task.fields[status]}"),
+        )
+        live = self.console.is_terminal or self.console.is_jupyter
+        bar = Progress(title, *columns, console=self.console, refresh_per_second=2, transient=True, disable=not live)
+        task, said_at = bar.add_task(title, total=1, status=""), time.monotonic()
+
+        def advance(done: float) -> None:
+            nonlocal said_at
+            bar.update(task, completed=done, status=self.status)
+            if not live and time.monotonic() - said_at > _SECONDS_BETWEEN_LINES:
+                said_at, left = time.monotonic(), timedelta(seconds=bar.tasks[0].time_remaining or 0)
+                self.say(f"{title} {done:.0%}, {left} left  {self.status}".rstrip())
+
+        try:
+            with bar:
+                yield advance
+        finally:
+            self.status = ""
+
+    def show_metrics(self, row: dict[str, float]) -> None:
+        """Put the latest training metrics beside the bar."""
+        self.status = f"loss {row['loss']:.3f}, {row['images_per_second']:,.0f} images/s"
+        if "knn_accuracy" in row:
+            self.say(f"Step {row['step']}: validation kNN accuracy {percent(row['knn_accuracy'])}")
+
+    def show_probe(self, result: ProbeResult) -> None:
+        scores: dict[str, float | Estimate | None] = {
+            "Accuracy": Estimate(result.accuracy, *result.accuracy_interval),
+            "Untrained encoder": result.untrained_accuracy,
+            "Macro accuracy": result.macro_accuracy,
+            "Top-5 accuracy": result.top5_accuracy if len(result.classes) > 5 else None,
+            "kNN accuracy": result.knn_accuracy,
+        }
+        self.say("", f"Linear probe: {result.train_images:,} labelled images, {result.test_images:,} test images")
+        self.say(*leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
+        self._table(["", ""], ([title, percent(value)] for title, value in scores.items() if value is not None))
+
+    def show_robustness(self, result: RobustnessResult) -> None:
+        self.say("", describe_test_set(result.test_set))
+        rows = [
+            [
+                name + " *" * scores.resembles_training,
+                *(f"{100 * a:.1f}" for a in scores.accuracy),
+                percent(scores.mean),
+            ]
+            for name, scores in result.perturbations.items()
+        ]
+        self._table(["Accuracy by severity", *"12345", "Mean (95% interval)"], rows)
+        if any(scores.resembles_training for scores in result.perturbations.values()):
+            self.say("  * resembles a training augmentation")
+        self._table(["", ""], ([title, percent(value)] for title, value in figures(result).items()))
+        self.say(*summary(result))
+
+    def show_comparison(self, comparison: Comparison) -> None:
+        self.say(describe_test_set(comparison.test_set))
+        for number, name in enumerate(comparison.runs[1:]):
+            rows = [
+                [title, percent(row.accuracy[0]), percent(row.accuracy[number + 1]), points(row.difference[number])]
+                for title, row in (comparison.overall | comparison.perturbations).items()
+            ]
+            self._table(["", comparison.runs[0], name, "Difference (95% interval)"], rows)
+
+    def _table(self, titles: list[str], rows: Iterable[list[str]]) -> None:
+        columns = [Column(title, justify="right" if n else "left", overflow="fold") for n, title in enumerate(titles)]
+        table = Table(*columns, box=box.SIMPLE, show_header=any(titles), collapse_padding=True)
+        for row in rows:
+            table.add_row(*row)
+        self.console.print(table)

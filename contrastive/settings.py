@@ -1,0 +1,40 @@
+"""How settings are declared: keyword-only dataclasses that validate their values and reject unknown keys."""
+
+from dataclasses import field
+from pathlib import Path
+from typing import Annotated, TypeVar, dataclass_transform
+
+from pydantic import AfterValidator, ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
+T = TypeVar("T")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
+def settings(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen, validated dataclass. The docstring under each field is its `--help` text."""
+    rules = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    return dataclass(cls, kw_only=True, frozen=True, config=rules)  # type: ignore[return-value]
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("the lower bound must come first")
+    return bounds
+
+
+def with_suffix(suffix: str) -> AfterValidator:
+    """A rule for a file to be written, which also keeps a slip from overwriting a file of another kind."""
+
+    def check(path: Path) -> Path:
+        if path.suffix.lower() != suffix:
+            raise ValueError(f"the name must end in {suffix}")
+        return path
+
+    return AfterValidator(check)
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+ShareBounds = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+ImageSize = Annotated[int, Field(ge=16, le=1024)]

@@ -1,0 +1,149 @@
+"""The training loop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from timm.layers import convert_sync_batchnorm
+from torch import Tensor, nn
+
+from contrastive.data.batches import Batches
+from contrastive.errors import UserError
+from contrastive.hardware import seeded
+from contrastive.training.clock import Clock, Length
+from contrastive.training.collapse import collapse_signals
+from contrastive.training.optimizers import OptimizerConfig, build_optimizers
+
+LOG_STEPS = 20
+VALIDATIONS = 4
+
+
+class StoppedError(KeyboardInterrupt):
+    """A signal ended training, after a checkpoint was saved."""
+
+    def __init__(self, signal: int, step: int) -> None:
+        super().__init__(f"Stopped at step {step}; add --resume to the same command to go on")
+        self.signal = signal
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What the loop tells its caller. Every process calls each of them at the same step.
+
+    Attributes:
+        advance: Gets the progress from 0 to 1 after every step.
+        log: Gets a row of metrics every `LOG_STEPS` steps.
+        validate: Gives further metrics, `VALIDATIONS` times in a run.
+        save: Gets a state from which the run can resume, every `checkpoint_seconds` and at the end.
+    """
+
+    advance: Callable[[float], None]
+    log: Callable[[dict[str, float]], None]
+    validate: Callable[[], dict[str, float]]
+    save: Callable[[dict[str, Any]], None]
+    checkpoint_seconds: float
+
+
+class Trainer:
+    """Trains an objective: a module from a uint8 batch and the run's progress to a loss and embeddings."""
+
+    def __init__(self, objective: nn.Module, config: OptimizerConfig, accelerator: Accelerator, seed: int) -> None:
+        if accelerator.num_processes > 1 and accelerator.device.type == "cuda":
+            # Statistics of one process's images could give the positive away. On a CPU there is no such layer.
+            objective = convert_sync_batchnorm(objective)
+        self.objective = objective.to(accelerator.device).train()
+        self.config = config
+        self.accelerator = accelerator
+        self.seed = seed
+        self.model, *self.optimizers = accelerator.prepare(objective, *build_optimizers(objective, config))
+        self.step = 0
+        self.seconds = 0.0
+        self.losses = torch.zeros(2, device=accelerator.device)  # Their sum and number since the last row.
+
+    def state(self) -> dict[str, Any]:
+        """All that resuming needs. Batches and random draws follow from the step."""
+        scaler = self.accelerator.scaler
+        return {
+            "step": self.step,
+            "seconds": self.seconds,
+            "losses": self.losses,
+            "objective": self.objective.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "scaler": scaler.state_dict() if scaler else None,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.step, self.seconds = state["step"], state["seconds"]
+        self.losses.copy_(state["losses"])
+        self.objective.load_state_dict(state["objective"])
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        if self.accelerator.scaler and state["scaler"]:
+            self.accelerator.scaler.load_state_dict(state["scaler"])
+
+    def run(self, batches: Batches, length: Length, hooks: Hooks) -> None:
+        """Train until `length` is reached."""
+        clock = Clock(self.seconds)
+        feed = batches.from_step(self.step, self.accelerator.device)
+        progress = length.progress(self.step, self.seconds)
+        saved_at, logged_at = self.seconds, (self.step, self.seconds)
+        with clock.catching_signals(), seeded(self.seed):
+            while progress < 1:
+                embeddings = self.take_step(next(feed), progress)
+                self.seconds, signal = clock.read()
+                before, progress = progress, length.progress(self.step, self.seconds)
+                hooks.advance(progress)
+
+                validate = int(progress * VALIDATIONS) > int(before * VALIDATIONS)
+                if validate or self.step % LOG_STEPS == 0:
+                    speed = (self.step - logged_at[0]) * batches.size / (self.seconds - logged_at[1])
+                    row = self._row(batches, embeddings) | {"images_per_second": speed}
+                    hooks.log(row | (hooks.validate() if validate else {}))
+                    logged_at = self.step, clock.read()[0]
+                if signal or progress == 1 or self.seconds - saved_at >= hooks.checkpoint_seconds:
+                    weights = [tensor.sum() for tensor in self.objective.state_dict().values()]
+                    self._require_finite(self.losses[0] + sum(weights))
+                    hooks.save(self.state())
+                    saved_at = self.seconds
+                if signal:
+                    raise StoppedError(signal, self.step)
+
+    def take_step(self, batch: Tensor, progress: float) -> Tensor:
+        """Learn from one batch and return its embeddings."""
+        entropy = np.random.SeedSequence([self.seed, self.step, self.accelerator.process_index])
+        torch.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
+        loss, embeddings = self.model(batch, progress)
+        self.accelerator.backward(loss)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * self.config.rate_factor(progress)
+            optimizer.step()
+            optimizer.zero_grad()
+        self.losses[0] += loss.detach()
+        self.losses[1] += 1
+        self.step += 1
+        return embeddings
+
+    def _row(self, batches: Batches, embeddings: Tensor) -> dict[str, float]:
+        loss = self._require_finite(self.losses[0] / self.losses[1])
+        self.losses.zero_()
+        return {
+            "step": self.step,
+            "epoch": self.step / batches.per_epoch,
+            "seconds": self.seconds,
+            "loss": loss,
+            "learning_rate": self.optimizers[0].param_groups[0]["lr"],
+            **collapse_signals(embeddings),
+        }
+
+    def _require_finite(self, value: Tensor) -> float:
+        if not math.isfinite(number := value.item()):
+            raise UserError(
+                f"the loss became non-finite by step {self.step}; the last good checkpoint, if any, is kept. "
+                "Try a lower --optimizer.rate or --hardware.precision fp32"
+            )
+        return number

@@ -1,0 +1,97 @@
+"""Optimisers and the learning-rate schedule."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from timm.optim.muon import zeropower_via_newtonschulz
+from torch import nn
+from torch.optim import Optimizer
+
+from contrastive.hardware import has_native_bf16
+from contrastive.settings import Share, settings
+
+DEFAULT_RATES = {"muon": 0.02, "adamw": 0.003, "sgd": 0.3}
+DEFAULT_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
+_VECTOR_RATE = 0.15
+"""AdamW's rate for the vectors, as a share of Muon's for the matrices."""
+
+
+@settings
+class OptimizerConfig:
+    name: Literal["muon", "adamw", "sgd"] = "muon"
+    """Muon updates the matrices and leaves the vectors to AdamW."""
+    rate: PositiveFloat | None = None
+    """Peak learning rate. Default: the optimiser's usual one, or a small part of it when starting from hub weights."""
+    weight_decay: NonNegativeFloat | None = None
+    """Weight decay of the matrices. Default: the optimiser's usual one."""
+    warmup: Share = 0.03
+    """Share of the run over which the rate rises."""
+    decay: Share = 0.7
+    """Share of the run, at its end, over which the rate falls linearly to zero."""
+
+    def rate_factor(self, progress: float) -> float:
+        """The share of the peak rate to use when the share `progress` of the run has passed."""
+        rising = 0.05 + progress / self.warmup if self.warmup else 1
+        falling = (1 - progress) / self.decay if self.decay else 1
+        return min(1, rising, falling)
+
+
+def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[Optimizer]:
+    """Optimisers for a model that is already on its device. Each group holds its peak rate as `peak_lr`."""
+    rate = config.rate or DEFAULT_RATES[config.name]
+    decay = DEFAULT_DECAYS[config.name] if config.weight_decay is None else config.weight_decay
+    live = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    is_matrix = [sum(side > 1 for side in parameter.shape[:2]) == 2 for parameter in live]
+    matrices: dict[str, Any] = {"params": [p for p, m in zip(live, is_matrix, strict=True) if m], "weight_decay": decay}
+    vectors: dict[str, Any] = {"params": [p for p, m in zip(live, is_matrix, strict=True) if not m], "weight_decay": 0}
+    optimizers: list[Optimizer]
+    if config.name == "muon":
+        optimizers = [Muon([matrices], rate), torch.optim.AdamW([vectors], rate * _VECTOR_RATE, fused=True)]
+    elif config.name == "adamw":
+        optimizers = [torch.optim.AdamW([matrices, vectors], rate, fused=True)]
+    else:
+        optimizers = [torch.optim.SGD([matrices, vectors], rate, momentum=0.9, nesterov=True, fused=True)]
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["peak_lr"] = group["lr"]
+    return optimizers
+
+
+class Muon(Optimizer):
+    """Nesterov momentum with each matrix's update orthogonalised by timm's Newton-Schulz iteration.
+
+    timm's own optimiser always iterates in bf16, which is very slow on hardware that emulates it.
+    """
+
+    def __init__(self, groups: Iterable[dict[str, Any]], lr: float, momentum: float = 0.9) -> None:
+        super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": 0})
+        native = has_native_bf16(self.param_groups[0]["params"][0].device)
+        self.dtype = torch.bfloat16 if native else torch.float32
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for parameter in group["params"]:
+                by_shape[parameter.shape].append(parameter)
+                if not self.state[parameter]:
+                    self.state[parameter]["velocity"] = torch.zeros_like(parameter)
+            torch._foreach_mul_(group["params"], 1 - group["lr"] * group["weight_decay"])
+            for parameters in by_shape.values():
+                self._update(parameters, group["lr"], group["momentum"])
+
+    def _update(self, parameters: list[torch.Tensor], rate: float, momentum: float) -> None:
+        """Step parameters of one shape, as one batch of matrices."""
+        gradients: list = [parameter.grad for parameter in parameters]
+        velocities = [self.state[parameter]["velocity"] for parameter in parameters]
+        torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+        # Channels go last, as they lie in memory; the order of a matrix's columns does not matter.
+        updates = torch.stack([u.movedim(1, -1) for u in torch._foreach_lerp(gradients, velocities, momentum)])
+        matrices = updates.flatten(2)
+        matrices = zeropower_via_newtonschulz(matrices.squeeze(0), 3, [(3.4445, -4.775, 2.0315)], dtype=self.dtype)
+        scale = max(1, matrices.shape[-2] / matrices.shape[-1]) ** 0.5
+        steps = matrices.reshape(updates.shape).float().movedim(-1, 2).unbind()
+        torch._foreach_add_(parameters, steps, alpha=-rate * scale)

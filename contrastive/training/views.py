@@ -1,0 +1,94 @@
+"""Settings for the training views."""
+
+from dataclasses import asdict, field
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat
+
+from augment import AttentionErasure, ColorLoss, GaussianNoise, RandomCrop, TwinViews
+from contrastive.settings import Share, ShareBounds, settings
+
+
+@settings
+class CropConfig:
+    area: ShareBounds = (0.2, 0.9)
+    """Bounds of the share of the image that a crop covers."""
+    max_aspect: Annotated[float, Field(ge=1)] = 1.33
+    """Largest ratio between a crop's sides."""
+    flip: Share = 0.5
+    """Probability of mirroring."""
+
+
+@settings
+class ErasureConfig:
+    p: Share = 0.5
+    """Probability of erasing part of the partner view; 0 switches erasure off."""
+    share: ShareBounds = (0.1, 0.4)
+    """Bounds of the share of attention that is erased."""
+    background: Share = 0.5
+    """Cells scoring below this multiple of the mean are background, and are erased last."""
+    cells: Annotated[int, Field(ge=4, le=32)] = 8
+    """Cells along each side of a view."""
+
+    def __post_init__(self) -> None:
+        if self.share[1] - self.share[0] < 1 / self.cells**2:
+            raise ValueError("the bounds of share must be at least one cell's share apart")
+
+
+@settings
+class ColorConfig:
+    p: Share = 0.8
+    """Probability of colour jitter."""
+    brightness: Share = 0.4
+    """Jitter multiplies brightness by a factor within 1 ± this."""
+    contrast: Share = 0.4
+    """Likewise for contrast."""
+    saturation: Share = 0.4
+    """Likewise for saturation."""
+    hue: Annotated[NonNegativeFloat, Field(le=0.5)] = 0.1
+    """Jitter turns the hue by at most this share of a circle."""
+    fade: Share = 0.1
+    """Probability of losing part of the saturation."""
+    gray: Share = 0.1
+    """Probability of losing all of it."""
+    drop_channel: Share = 0.02
+    """Probability of losing red, green or blue."""
+
+
+@settings
+class NoiseConfig:
+    p: Share = 0.5
+    """Probability of Gaussian noise on the partner view; 0 switches noise off."""
+    std: ShareBounds = (0.0, 0.1)
+    """Bounds of its standard deviation, where white is 1."""
+
+
+@settings
+class AugmentConfig:
+    view_scale: Annotated[float, Field(ge=0.25, le=1)] = 0.75
+    """Side of the training views, as a share of the image size."""
+    erase_after: Share = 0.1
+    """Share of the run that passes before attention maps are trusted and erasure starts."""
+    crop: CropConfig = field(default_factory=CropConfig)
+    erasure: ErasureConfig = field(default_factory=ErasureConfig)
+    color: ColorConfig = field(default_factory=ColorConfig)
+    noise: NoiseConfig = field(default_factory=NoiseConfig)
+
+    def views(self) -> TwinViews:
+        """The module that makes these views."""
+        return TwinViews(
+            RandomCrop(**asdict(self.crop)),
+            ColorLoss(**asdict(self.color)),
+            AttentionErasure(**asdict(self.erasure)),
+            GaussianNoise(**asdict(self.noise)),
+        )
+
+    def view_size(self, image_size: int) -> int:
+        """The side of a view in pixels: a multiple of 8."""
+        return max(16, 8 * round(self.view_scale * image_size / 8))
+
+    def in_use(self) -> list[str]:
+        """The names of the augmentations that are switched on."""
+        color = max(self.color.p, self.color.fade, self.color.gray, self.color.drop_channel)
+        odds = {"crop": 1 - self.crop.area[0], "erasure": self.erasure.p, "color": color, "noise": self.noise.p}
+        return [name for name, p in odds.items() if p > 0]
