@@ -27,12 +27,12 @@ class ColorLoss(nn.Module):
     def __init__(
         self,
         p: float = 0.8,
-        brightness: float = 0.4,
-        contrast: float = 0.4,
-        saturation: float = 0.4,
+        brightness: float = 0.5,
+        contrast: float = 0.5,
+        saturation: float = 0.5,
         hue: float = 0.1,
         fade: float = 0.1,
-        gray: float = 0.1,
+        gray: float = 0.15,
         drop_channel: float = 0.02,
     ) -> None:
         super().__init__()

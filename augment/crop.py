@@ -21,7 +21,7 @@ class RandomCrop(nn.Module):
         flip: Probability of mirroring.
     """
 
-    def __init__(self, area: tuple[float, float] = (0.2, 0.9), max_aspect: float = 4 / 3, flip: float = 0.5) -> None:
+    def __init__(self, area: tuple[float, float] = (0.3, 1.0), max_aspect: float = 4 / 3, flip: float = 0.5) -> None:
         super().__init__()
         self.area = area
         self.max_aspect = max_aspect
@@ -54,19 +54,18 @@ def antialias(images: Tensor, boxes: Tensor, size: int) -> Tensor:
     return filter2d_separable(images, across, down, border_type="replicate")
 
 
-def resample(images: Tensor, boxes: Tensor, size: int, padding: str = "border") -> Tensor:
+def resample(images: Tensor, boxes: Tensor, size: int) -> Tensor:
     """Read each image's box bilinearly: (N, C, H, W) to (N, C, size, size)."""
     steps = (2 * torch.arange(size, device=images.device) + 1) / size - 1
     x = (boxes[:, 0, None] + boxes[:, 2, None] * steps)[:, None, :].expand(-1, size, -1)
     y = (boxes[:, 1, None] + boxes[:, 3, None] * steps)[:, :, None].expand(-1, -1, size)
-    return remap(images, x, y, padding_mode=padding, align_corners=False, normalized_coordinates=True)
+    return remap(images, x, y, padding_mode="border", align_corners=False, normalized_coordinates=True)
 
 
 def carry_map(maps: Tensor, source: Tensor, target: Tensor, size: int) -> Tensor:
     """Redraw maps (N, h, w) of the `source` boxes as maps (N, size, size) of the `target` boxes.
 
-    What the source did not see gets the map's mean.
+    What the source did not see gets the value of the nearest place that it saw.
     """
     boxes = torch.cat([target[:, :2] - source[:, :2], target[:, 2:]], dim=1) / source[:, 2:].repeat(1, 2)
-    mean = maps.mean(dim=(1, 2), keepdim=True)
-    return resample((maps - mean)[:, None], boxes, size, padding="zeros")[:, 0] + mean
+    return resample(maps[:, None], boxes, size)[:, 0]

@@ -24,6 +24,11 @@ class EncoderSource:
         self.run = run if is_path else None
         self.untrained = not (self.from_hub or self.run)
 
+    @classmethod
+    def default(cls, device: torch.device) -> "EncoderSource":
+        """The untrained architecture that suits the hardware."""
+        return cls(SMALL if device.type == "cpu" else "resnet18")
+
     def is_run(self, run: Run) -> bool:
         """Whether this names the folder of `run`."""
         return self.run is not None and self.run.folder.resolve() == run.folder.resolve()

@@ -35,7 +35,7 @@ def embed(config: EmbedConfig) -> Path:
 
     def save() -> None:
         with replacing(config.out.expanduser()) as file:
-            np.savez(file, paths=np.array(images.names), features=features.numpy())
+            np.savez(file, paths=np.array(images.names), features=features.float().numpy())
 
     context.on_main(save)
     context.terminal.say(f"Features of {len(features):,} images: {config.out}")

@@ -20,7 +20,7 @@ from contrastive.errors import UserError
 from contrastive.evaluation.probe import ProbeResult, probe_classes, validation_knn
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.loading import EncoderSource
-from contrastive.models.encoder import SMALL, Encoder
+from contrastive.models.encoder import Encoder
 from contrastive.reporting.tracking import Tracker
 from contrastive.run import Provenance, Run
 from contrastive.training.clock import Length
@@ -58,7 +58,7 @@ def pretrain(config: PretrainConfig) -> PretrainResult:
     context = Context(config.hardware)
     device, say = context.accelerator.device, context.terminal.say
     source = find_images(config.data, config.labels)
-    origin = EncoderSource(config.encoder or (SMALL if device.type == "cpu" else "resnet18"))
+    origin = EncoderSource(config.encoder) if config.encoder else EncoderSource.default(device)
     size = config.image_size or origin.default_size(native_size(source), device)
     encoder, inherited = (
         origin.load(size, config.seed, config.model.attention, config.model.pooling),

@@ -86,8 +86,7 @@ def with_defaults(config: PretrainConfig, count: int, from_hub: bool, accelerato
         raise UserError(f"pre-training needs at least {2 * processes} training images, but {config.data} has {count}")
     if config.batch_size and (config.batch_size % processes or config.batch_size < 2 * processes):
         raise UserError(f"batch_size {config.batch_size} does not give {processes} processes equal shares of 2 or more")
-    small_images = (config.image_size or 0) <= 32
-    usual = (256 if small_images else 128) if on_cpu else (512 if small_images else 256)
+    usual = 128 if on_cpu else 512 if (config.image_size or 0) <= 32 else 256
     batch_size = min(config.batch_size or max(usual, 32 * processes), count) // processes * processes
 
     if not (config.epochs or config.minutes):

@@ -1,8 +1,10 @@
 """Reading classes and splits from the names of folders."""
 
 import os
+import posixpath
 import unicodedata
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +31,8 @@ def read_folder(root: Path, labels: Labels = "auto") -> Source:
     found = sorted(walk(root))
     if not found:
         raise UserError(f"no images in {root} (looked for {' '.join(SUFFIXES)})")
-    paths = [name.split("/") for name, _ in found]
+    wrapper = _wrapper([name for name, _ in found])
+    paths = [name.removeprefix(wrapper).split("/") for name, _ in found]
 
     tops = {path[0] for path in paths if len(path) > 1}
     has_train = any(_PARTS.get(top.lower()) == "train" for top in tops)
@@ -42,13 +45,11 @@ def read_folder(root: Path, labels: Labels = "auto") -> Source:
     if labels == "auto" and nested:
         notes.append("Read the nested folders as unlabelled; --labels folders takes the top ones as classes")
     labelled = labels == "folders" or (labels == "auto" and not nested)
-    entries = [_entry(path, labelled) for path in kept]
+    entries = [_entry(wrapper, path, labelled) for path in kept]
     return Source(
         name=root.resolve().name,
         origin=str(root.resolve()),
-        stamp=xxhash.xxh64_hexdigest(
-            repr([item for item in found if item[0].partition("/")[0] not in ignored]).encode()
-        ),
+        stamp=xxhash.xxh64_hexdigest(ascii(found).encode()),
         entries=entries,
         fetch=lambda number: root / entries[number].name,
         notes=tuple(notes),
@@ -71,9 +72,20 @@ def walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterat
                 yield prefix + item.name, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _entry(path: list[str], labelled: bool) -> Entry:
+def _wrapper(names: list[str]) -> str:
+    """The folders, such as an unpacked archive's, that hold every image and say nothing about them."""
+    folders = posixpath.commonpath([posixpath.dirname(name) for name in (names[0], names[-1])]).split("/")  # Sorted.
+    plain = list(takewhile(lambda folder: folder.lower() not in ("", *_PARTS, *_UNLABELLED), folders))
+    wrapper = "".join(folder + "/" for folder in plain)
+    holds_folders = any("/" in name.removeprefix(wrapper) for name in names)
+    return wrapper if holds_folders else "".join(folder + "/" for folder in plain[:-1])
+
+
+def _entry(wrapper: str, path: list[str], labelled: bool) -> Entry:
     folders = path[:-1]
     part = _PARTS.get(folders[0].lower()) if folders else None
     classes = folders[1:] if part else folders
     has_label = labelled and bool(classes) and classes[0].lower() not in _UNLABELLED
-    return Entry("/".join(path), unicodedata.normalize("NFC", classes[0]) if has_label else None, part or "train")
+    return Entry(
+        wrapper + "/".join(path), unicodedata.normalize("NFC", classes[0]) if has_label else None, part or "train"
+    )

@@ -68,7 +68,7 @@ def extract_features(
     accelerator: Accelerator,
     progress: Callable[[float], None] | None = None,
 ) -> Tensor:
-    """The features (len(numbers), width) of some images, in fp32 on the CPU."""
+    """The features (len(numbers), width) of some images, on the CPU, in the number format that the encoder ran in."""
     device = accelerator.device
     frozen = frozen_copy(encoder, device)
 
@@ -77,4 +77,4 @@ def extract_features(
 
     with torch.no_grad(), accelerator.autocast():
         batches = in_batches(encode, len(numbers), inference_batch(images.size, device), accelerator, progress)
-    return torch.cat(batches).float()
+    return torch.cat(batches)

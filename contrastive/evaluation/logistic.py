@@ -7,6 +7,7 @@ from torch.nn import functional as F
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _WITHOUT_VALIDATION = 0.01
 _ITERATIONS = 40
+_SAMPLE = 10_000
 
 
 class LogisticRegression:
@@ -16,24 +17,29 @@ class LogisticRegression:
     """
 
     def __init__(self, features: Tensor, classes: int) -> None:
-        self.mean = features.mean(dim=0)
-        deviation = features.std(dim=0, correction=0)
+        sample = features[torch.linspace(0, len(features) - 1, min(len(features), _SAMPLE)).long()].float()
+        deviation, self.mean = torch.std_mean(sample, dim=0, correction=0)
         self.scale = deviation + 0.01 * deviation.mean() + 1e-8  # A nearly dead feature must not be blown up.
-        sample = self.standardised(features[:: max(1, len(features) // 10_000)])
-        variances, self.axes = torch.linalg.eigh((sample.T @ sample / len(sample)).double())
-        self.variances, self.axes = variances.float().clamp(min=0), self.axes.float()
-        self.weight = features.new_zeros(classes, features.shape[1])
-        self.bias = features.new_zeros(classes)
+        sample = self.standardised(sample)
+        if len(sample) < sample.shape[1]:  # The weights then lie in the span of the rows, which is quicker to find.
+            variances, mixes = torch.linalg.eigh(sample @ sample.T / len(sample))
+            self.axes = torch.linalg.qr(sample.T @ mixes.flip(1)).Q.flip(1)
+        else:
+            variances, self.axes = torch.linalg.eigh(sample.T @ sample / len(sample))
+        self.variances = variances.clamp(min=0)
+        self.weight = sample.new_zeros(classes, features.shape[1])
+        self.bias = sample.new_zeros(classes)
 
     def standardised(self, features: Tensor) -> Tensor:
-        return (features - self.mean).div_(self.scale)
+        return features.to(torch.float32, copy=True).sub_(self.mean).div_(self.scale)
 
     @torch.enable_grad()
     def fit(self, standard: Tensor, labels: Tensor, penalty: float) -> None:
         """Fit standardised features, starting from the last fit."""
         curvature = 0.5 / len(self.bias)
         whitening = (self.axes * (curvature * self.variances + penalty).rsqrt()).T
-        change, shift = (torch.zeros_like(value, requires_grad=True) for value in (self.weight, self.bias))
+        change = standard.new_zeros(len(self.bias), len(whitening)).requires_grad_()
+        shift = torch.zeros_like(self.bias, requires_grad=True)
         solver = torch.optim.LBFGS(
             [change, shift], max_iter=_ITERATIONS, tolerance_change=1e-6, line_search_fn="strong_wolfe"
         )
@@ -74,7 +80,7 @@ def fit_head(
     best = (float("inf"), _WITHOUT_VALIDATION, model.weight, model.bias)
     if in_validation.any():
         fitted, (held, held_labels) = rows(in_train & ~in_validation), rows(in_validation)
-        for penalty in PENALTIES:
+        for penalty in [each for each in PENALTIES if each <= max(0.01, 1000 / len(fitted[0]))]:
             model.fit(*fitted, penalty)
             loss = F.cross_entropy(F.linear(held, model.weight, model.bias), held_labels).item()
             if loss >= best[0]:

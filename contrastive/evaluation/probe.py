@@ -86,7 +86,7 @@ def linear_probe(
             for part in (splits.train, splits.validation, splits.test)
         )
         head, penalty = fit_head(features, labels, len(classes), train, validation)
-        ranked = head(features[test]).topk(min(5, len(classes)), dim=1).indices.cpu().numpy()
+        ranked = head(features[test].float()).topk(min(5, len(classes)), dim=1).indices.cpu().numpy()
         truth = labels[test].cpu().numpy()
         hits = ranked == truth[:, None]
         confusion = np.zeros((len(classes), len(classes)), int)

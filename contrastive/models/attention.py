@@ -11,7 +11,7 @@ class SelfAttention(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        inner = 32 * max(1, min(channels // 64, 16))
+        inner = 128 * max(1, min(channels // 256, 4))
         self.norm = nn.LayerNorm(channels)
         self.qkv = nn.Linear(channels, 3 * inner, bias=False)
         self.out = nn.Linear(inner, channels, bias=False)

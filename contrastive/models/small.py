@@ -8,9 +8,13 @@ from torch.nn import functional as F
 
 
 class SmallBackbone(nn.Module):
-    """Float RGB (N, 3, H, W) to a map (N, channels, H / 8, W / 8), halved again for each doubling past 64 px."""
+    """Float RGB (N, 3, H, W) to its last map (N, channels, H / 8, W / 8) and a middle one of twice that side.
 
-    channels = 256
+    Both are halved again for each doubling of the image size past 64 px.
+    """
+
+    channels = 384
+    middle_channels = 192
 
     def __init__(self, image_size: int) -> None:
         super().__init__()
@@ -19,14 +23,15 @@ class SmallBackbone(nn.Module):
         self.early = nn.Sequential(
             _layer(self.stem.channels, 64, pool=True),
             *(_layer(64, 64, pool=True) for _ in range(extra)),
-            _layer(64, 128),
+            _layer(64, self.middle_channels),
         )
-        self.residual = _layer(128, 128)
-        self.late = nn.Sequential(nn.MaxPool2d(2, ceil_mode=True), _layer(128, self.channels))
+        self.residual = _layer(self.middle_channels, self.middle_channels)
+        self.late = nn.Sequential(nn.MaxPool2d(2, ceil_mode=True), _layer(self.middle_channels, self.channels))
 
-    def forward(self, images: Tensor) -> Tensor:
-        maps = self.early(self.stem(images))
-        return self.late(maps + self.residual(maps))
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        early = self.early(self.stem(images))
+        middle = early + self.residual(early)
+        return self.late(middle), middle
 
 
 class WhiteningStem(nn.Module):

@@ -10,7 +10,7 @@ from contrastive.errors import UserError
 
 
 class TimmBackbone(nn.Module):
-    """Float RGB (N, 3, H, W) to the network's last map (N, channels, h, w), with its normalisation inside.
+    """Float RGB (N, 3, H, W) to the network's last map (N, channels, h, w), and no middle one. Normalisation is inside.
 
     Args:
         small_stem: Keep the resolution through the stem, which would otherwise discard most of a small image.
@@ -24,18 +24,19 @@ class TimmBackbone(nn.Module):
         super().__init__()
         check_name(name)
         try:
-            self.network: Any = timm.create_model(name, pretrained=download, num_classes=0)
+            network: Any = timm.create_model(name, pretrained=download, num_classes=0)
         except Exception as error:  # The hub's client raises errors of several libraries.
             raise UserError(f"could not load {name} from timm: {' '.join(str(error).split())}") from error
-        _freeze_head(self.network, name)
+        self.network: Any = network
+        _freeze_head(network, name)
         if small_stem:
-            _keep_resolution(self.network)
-        self.channels: int = self.network.num_features
+            _keep_resolution(network)
+        self.channels: int = network.num_features
         for statistic in ("mean", "std"):
-            self.register_buffer(statistic, torch.tensor(self.network.pretrained_cfg[statistic])[:, None, None])
+            self.register_buffer(statistic, torch.tensor(network.pretrained_cfg[statistic])[:, None, None])
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network.forward_features((images - self.mean) / self.std)
+    def forward(self, images: Tensor) -> tuple[Tensor, None]:
+        return self.network.forward_features((images - self.mean) / self.std), None
 
 
 def check_name(name: str) -> None:

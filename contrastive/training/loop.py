@@ -1,6 +1,7 @@
 """The training loop."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -90,20 +91,24 @@ class Trainer:
         clock = Clock(self.seconds)
         feed = batches.from_step(self.step, self.accelerator.device)
         progress = length.progress(self.step, self.seconds)
-        saved_at, logged_at = self.seconds, (self.step, self.seconds)
+        saved_at, logged_at, waited = self.seconds, (self.step, self.seconds), 0.0
         with clock.catching_signals(), seeded(self.seed):
             while progress < 1:
-                embeddings = self.take_step(next(feed), progress)
+                asked = time.monotonic()
+                batch = next(feed)
+                waited += time.monotonic() - asked
+                embeddings = self.take_step(batch, progress)
                 self.seconds, signal = clock.read()
                 before, progress = progress, length.progress(self.step, self.seconds)
                 hooks.advance(progress)
 
                 validate = int(progress * VALIDATIONS) > int(before * VALIDATIONS)
                 if validate or self.step % LOG_STEPS == 0:
-                    speed = (self.step - logged_at[0]) * batches.size / (self.seconds - logged_at[1])
-                    row = self._row(batches, embeddings) | {"images_per_second": speed}
+                    images, seconds = (self.step - logged_at[0]) * batches.size, self.seconds - logged_at[1]
+                    row = self._row(batches, embeddings)
+                    row |= {"images_per_second": images / seconds, "data_wait": waited / seconds}
                     hooks.log(row | (hooks.validate() if validate else {}))
-                    logged_at = self.step, clock.read()[0]
+                    logged_at, waited = (self.step, clock.read()[0]), 0.0
                 if signal or progress == 1 or self.seconds - saved_at >= hooks.checkpoint_seconds:
                     weights = [tensor.sum() for tensor in self.objective.state_dict().values()]
                     self._require_finite(self.losses[0] + sum(weights))

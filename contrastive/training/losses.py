@@ -15,7 +15,7 @@ from contrastive.settings import settings
 class LossConfig:
     name: Literal["ntxent", "dcl", "vicreg", "barlow"] = "ntxent"
     """The contrastive loss."""
-    temperature: PositiveFloat = 0.2
+    temperature: PositiveFloat = 0.15
     """Temperature of ntxent and dcl."""
 
 

@@ -13,10 +13,8 @@ from torch.optim import Optimizer
 from contrastive.hardware import has_native_bf16
 from contrastive.settings import Share, settings
 
-DEFAULT_RATES = {"muon": 0.02, "adamw": 0.003, "sgd": 0.3}
+DEFAULT_RATES = {"muon": 0.014, "adamw": 0.003, "sgd": 0.3}
 DEFAULT_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
-_VECTOR_RATE = 0.15
-"""AdamW's rate for the vectors, as a share of Muon's for the matrices."""
 
 
 @settings
@@ -49,7 +47,7 @@ def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[Optimize
     vectors: dict[str, Any] = {"params": [p for p, m in zip(live, is_matrix, strict=True) if not m], "weight_decay": 0}
     optimizers: list[Optimizer]
     if config.name == "muon":
-        optimizers = [Muon([matrices], rate), torch.optim.AdamW([vectors], rate * _VECTOR_RATE, fused=True)]
+        optimizers = [Muon([matrices], rate), torch.optim.AdamW([vectors], rate, fused=True)]
     elif config.name == "adamw":
         optimizers = [torch.optim.AdamW([matrices, vectors], rate, fused=True)]
     else:

@@ -22,7 +22,7 @@ class TwinConfig:
     """Whether the anchor's encoder is the partner's, or a moving average of it."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.99
     """Share of its weights that the momentum twin keeps at each step."""
-    hidden: PositiveInt = 512
+    hidden: PositiveInt = 384
     """Width of the projection head's hidden layer."""
     embedding: PositiveInt = 128
     """Width of the projection head's output."""
@@ -39,7 +39,7 @@ class Branch(nn.Module):
     def __init__(self, encoder: Encoder, config: TwinConfig, chunk_size: int | None) -> None:
         super().__init__()
         self.encoder = encoder
-        self.head = SimCLRProjectionHead(encoder.width, config.hidden, config.embedding)
+        self.head = SimCLRProjectionHead(encoder.map_width, config.hidden, config.embedding)
         self.chunk_size = chunk_size
 
     def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:

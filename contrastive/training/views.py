@@ -11,7 +11,7 @@ from contrastive.settings import Share, ShareBounds, settings
 
 @settings
 class CropConfig:
-    area: ShareBounds = (0.2, 0.9)
+    area: ShareBounds = (0.3, 1.0)
     """Bounds of the share of the image that a crop covers."""
     max_aspect: Annotated[float, Field(ge=1)] = 1.33
     """Largest ratio between a crop's sides."""
@@ -39,17 +39,17 @@ class ErasureConfig:
 class ColorConfig:
     p: Share = 0.8
     """Probability of colour jitter."""
-    brightness: Share = 0.4
+    brightness: Share = 0.5
     """Jitter multiplies brightness by a factor within 1 ± this."""
-    contrast: Share = 0.4
+    contrast: Share = 0.5
     """Likewise for contrast."""
-    saturation: Share = 0.4
+    saturation: Share = 0.5
     """Likewise for saturation."""
     hue: Annotated[NonNegativeFloat, Field(le=0.5)] = 0.1
     """Jitter turns the hue by at most this share of a circle."""
     fade: Share = 0.1
     """Probability of losing part of the saturation."""
-    gray: Share = 0.1
+    gray: Share = 0.15
     """Probability of losing all of it."""
     drop_channel: Share = 0.02
     """Probability of losing red, green or blue."""

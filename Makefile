@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint gpu-race
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[all]"
+	touch $@
+
+demo: install
+	$(BIN)/accelerate launch pretrain.py
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+DATA ?= cifar10
+gpu-race: install
+	$(BIN)/python scripts/benchmark.py --data $(DATA) --out runs/gpu-race --parts race \
+		--entrants strongest ours --minutes 3 --shares 1 --peer PEER

@@ -1,0 +1,160 @@
+"""Accuracy against training time: lightly as documented, lightly at its strongest, and our default."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from matplotlib.figure import Figure
+from torch import nn
+
+import contrastive
+from benchmarks.harness import NO_WANDB, Figures, Results, now, print_table
+from benchmarks.peers import Peer, Recipe
+from contrastive import hardware
+from contrastive.data.decode import native_size
+from contrastive.data.images import ImageSet, find_images, load_images
+from contrastive.data.splits import History, Splits, split
+from contrastive.evaluation.probe import linear_probe
+from contrastive.loading import EncoderSource
+from contrastive.models.encoder import Encoder
+from contrastive.run import Run
+
+TITLES = {"documented": "lightly, documented", "strongest": "lightly, strongest", "ours": "robust-contrastive"}
+ENTRANTS = tuple(TITLES)
+RATES = {"sgd": (0.1, 0.4), "lars": (2, 8), "adamw": (0.001, 0.003, 0.01)}
+TEMPERATURES = (0.2, 0.1, 0.5)
+GRID_STEPS = 200
+
+
+def tune_peer(data: str, results: Results) -> Recipe:
+    """The best optimiser and rate at the first temperature, then the best temperature, on validation images."""
+
+    def best(recipes: list[Recipe]) -> Recipe:
+        return max(
+            recipes, key=lambda recipe: results.measure(f"grid: {recipe}", _try_recipe, data, recipe)["accuracy"]
+        )
+
+    found = best([Recipe(name, rate, TEMPERATURES[0]) for name, rates in RATES.items() for rate in rates])
+    return best([found._replace(temperature=temperature) for temperature in TEMPERATURES])
+
+
+def run(
+    data: str, minutes: float, entrants: Sequence[str], shares: Sequence[float], recipe: Recipe, results: Results
+) -> None:
+    """Race, then print a table and draw `race.png`.
+
+    A peer is probed on the way, with the clock stopped. Our schedule fits its budget, so each of our points is a run.
+    """
+    curves: dict[str, list[Figures]] = {}
+    for name in entrants:
+        if name == "ours":
+            curves[name] = [
+                results.measure(f"ours, {share * minutes:g} min", _ours, data, share * minutes) for share in shares
+            ]
+        else:
+            figures = results.measure(
+                f"{name}, {minutes:g} min", _peer, data, minutes, recipe if name == "strongest" else None
+            )
+            curves[name] = [figures | point for point in figures["points"]]
+    print(f"\nThe strongest peer uses {recipe}.")
+    print_table(
+        ["Entrant", "Minutes", "Linear", "kNN", "Images/s", "Peak GB"],
+        (
+            [
+                TITLES[name],
+                f"{p['minutes']:g}",
+                f"{p['accuracy']:.1%}",
+                f"{p['knn_accuracy']:.1%}",
+                f"{p['images_per_second']:,.0f}",
+                f"{p['memory_gb']:.1f}",
+            ]
+            for name, points in curves.items()
+            for p in points
+        ),
+    )
+    if "ours" in curves and "strongest" in curves:
+        target = curves["strongest"][-1]["accuracy"]
+        reached = [point["minutes"] / minutes for point in curves["ours"] if point["accuracy"] >= target]
+        print(
+            f"Our shortest run that reaches {target:.1%} takes {min(reached):.3g} of the time."
+            if reached
+            else f"No run of ours reaches {target:.1%}."
+        )
+    if curves:
+        _draw(curves, Path(data).name, results.file.with_suffix(".png"))
+
+
+def _prepare(data: str) -> tuple[Accelerator, ImageSet, Splits, Encoder]:
+    """The images and the untrained encoder that `pretrain` would choose."""
+    accelerator, source = hardware.start(hardware.HardwareConfig()), find_images(data)
+    origin = EncoderSource.default(accelerator.device)
+    images = load_images(source, origin.default_size(native_size(source), accelerator.device))
+    torch.manual_seed(0)
+    return accelerator, images, split(images, History()), origin.load(images.size)
+
+
+def _batch_size(accelerator: Accelerator) -> int:
+    """On a CPU, more steps are worth more than more negatives, for the peer as for us."""
+    return 128 if accelerator.device.type == "cpu" else 512
+
+
+def _scores(encoder: nn.Module, images: ImageSet, splits: Splits, accelerator: Accelerator) -> Figures:
+    _, result = linear_probe(encoder, images, splits, accelerator)  # type: ignore[arg-type]
+    return {"accuracy": result.accuracy, "knn_accuracy": result.knn_accuracy}
+
+
+def _try_recipe(data: str, recipe: Recipe) -> Figures:
+    accelerator, images, splits, encoder = _prepare(data)
+    peer = Peer(images, splits.pretrain, accelerator, _batch_size(accelerator), encoder, recipe)
+    for step in range(GRID_STEPS):
+        peer.step(step / GRID_STEPS)
+    train = np.random.default_rng(0).permutation(np.setdiff1d(splits.train, splits.validation))[:10_000]
+    return _scores(
+        encoder, images, replace(splits, train=train, validation=train[::5], test=splits.validation), accelerator
+    )
+
+
+def _peer(data: str, minutes: float, recipe: Recipe | None) -> Figures:
+    accelerator, images, splits, encoder = _prepare(data)
+    batch_size = _batch_size(accelerator) if recipe else 256
+    peer = Peer(images, splits.pretrain, accelerator, batch_size, encoder if recipe else None, recipe)
+    workers, steps, spent, points = peer.choose_workers(), 0, 0.0, []
+    for share in (0.25, 1):
+        started = now() - spent
+        while (spent := now() - started) < share * minutes * 60:
+            peer.step(spent / (minutes * 60))
+            steps += 1
+        points.append({"minutes": share * minutes} | _scores(peer.encoder, images, splits, accelerator))
+    return {"points": points, "images_per_second": steps * batch_size / spent, "workers": workers}
+
+
+def _ours(data: str, minutes: float) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        contrastive.pretrain(
+            contrastive.PretrainConfig(data=data, out=folder, minutes=minutes, evaluate=False, wandb=NO_WANDB)
+        )
+        run = Run(folder)
+        last, batch_size, encoder = run.metrics()[-1], run.config()["batch_size"], run.encoder()
+    accelerator, images, splits, _ = _prepare(data)
+    speed = last["step"] * batch_size / last["seconds"]
+    return {"minutes": minutes, "images_per_second": speed} | _scores(encoder, images, splits, accelerator)
+
+
+def _draw(curves: dict[str, list[Figures]], title: str, file: Path) -> None:
+    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for name, points in curves.items():
+        axes.plot([p["minutes"] for p in points], [100 * p["accuracy"] for p in points], "o-", label=TITLES[name])
+    ticks = sorted({point["minutes"] for points in curves.values() for point in points})
+    axes.set(
+        xscale="log", xlabel="Minutes of pre-training", ylabel="Linear accuracy on the test split (%)", title=title
+    )
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(file, dpi=110)

@@ -1,0 +1,101 @@
+"""How start-up, speed and memory change with the number and the size of the images."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import contrastive
+from benchmarks.harness import NO_WANDB, Figures, Results, print_table
+from contrastive.data.images import find_images, load_images
+from contrastive.run import Run
+
+_CASES = {
+    "50,000 of 64 px": (50_000, (64, 64), 64),
+    "500,000 of 64 px": (500_000, (64, 64), 64),
+    "300 of 12 megapixels, at 224 px": (300, (4000, 3000), 224),
+}
+_MINUTES = 0.25
+
+
+def run(data: str, results: Results) -> None:
+    """Train briefly on folders of JPEGs that are hard links to a few pictures made from the data's images."""
+    startup = results.measure("start-up", _startup, data)["seconds"]
+    print(
+        f"\nFrom `accelerate launch pretrain.py --data {Path(data).name}` to the end of the first step: {startup:.1f} s"
+    )
+    rows = []
+    for name, (count, shape, size) in _CASES.items():
+        figures = results.measure(name, _train_on, data, count, shape, size)
+        rows.append(
+            [
+                name,
+                f"{figures['decoding_seconds']:.1f}",
+                f"{figures['startup_seconds']:.1f}",
+                f"{figures['images_per_second']:,.0f}",
+                f"{figures['data_wait']:.1%}",
+                f"{figures['private_gb']:.1f}",
+            ]
+        )
+    print_table(
+        ["JPEGs", "First decoding (s)", "Later start-up (s)", "Images/s", "Waiting for data", "Private GB"], rows
+    )
+
+
+def _startup(data: str) -> Figures:
+    """The second of two launches, each of which stops after one step. That step ends in the first row of metrics."""
+    script = Path(__file__).parents[2] / "pretrain.py"
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as out:
+            flags = ["--data", data, "--out", out, "--minutes", "1e-6", "--no-evaluate"]
+            start = time.time()
+            subprocess.run(
+                [Path(sys.executable).with_name("accelerate"), "launch", script, *flags],
+                check=True,
+                capture_output=True,
+            )
+            seconds = Path(out, "metrics.jsonl").stat().st_mtime - start
+    return {"seconds": seconds}
+
+
+def _train_on(data: str, count: int, shape: tuple[int, int], size: int) -> Figures:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = _linked_jpegs(data, count, shape, Path(scratch))
+        os.environ["CONTRASTIVE_CACHE"] = str(Path(scratch, "cache"))
+        start = time.perf_counter()
+        load_images(find_images(folder), size)
+        decoded = time.perf_counter()
+        os.sync()
+        started = time.perf_counter()
+        out = Path(scratch, "run")
+        contrastive.pretrain(
+            contrastive.PretrainConfig(
+                data=folder, labels="none", out=out, image_size=size, minutes=_MINUTES, wandb=NO_WANDB
+            )
+        )
+        rows, total = Run(out).metrics(), time.perf_counter() - started
+    medians = {name: statistics.median(row[name] for row in rows) for name in ("images_per_second", "data_wait")}
+    return {"decoding_seconds": decoded - start, "startup_seconds": total - rows[-1]["seconds"]} | medians
+
+
+def _linked_jpegs(data: str, count: int, shape: tuple[int, int], scratch: Path) -> Path:
+    source = find_images(data)
+    originals: list[Path] = []
+    for number in np.linspace(0, len(source.entries) - 1, max(4, count // 1000)).astype(int):
+        item = source.fetch(number)
+        originals.append(scratch / f"{len(originals)}.jpg")
+        (Image.open(item) if isinstance(item, Path) else item).convert("RGB").resize(shape).save(
+            originals[-1], quality=90
+        )
+    for number in range(count):
+        folder = scratch / "images" / str(number // 10_000)
+        if number % 10_000 == 0:
+            folder.mkdir(parents=True)
+        os.link(originals[number % len(originals)], folder / f"{number}.jpg")
+    return scratch / "images"

@@ -1,0 +1,139 @@
+import pickle
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+from contrastive import UserError
+from contrastive.data import cache
+from contrastive.data.decode import decode
+from contrastive.data.images import NO_LABEL, find_images, load_images
+
+
+def everything(folder, size=32):
+    images = load_images(find_images(folder), size)
+    return images.read(np.arange(len(images.names)))
+
+
+@pytest.mark.parametrize(("value", "expected"), [(32768, 128), (2048, 128), (65535, 255)])
+def test_16_bit_files_are_neither_white_nor_black(tmp_path, value, expected):
+    Image.fromarray(np.full((8, 8), value, np.uint16)).save(tmp_path / "a.tiff")
+    assert (decode(tmp_path / "a.tiff", 8)[0] == expected).all()
+
+
+def test_hidden_colour_stays_hidden():
+    assert (decode(Image.new("RGBA", (8, 8), (255, 0, 0, 0)), 8)[0] == 255).all()
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    upright = Image.linear_gradient("L").resize((32, 32))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    upright.rotate(90).save(tmp_path / "a.jpg", exif=exif, quality=95)
+    assert np.abs(decode(tmp_path / "a.jpg", 32)[0] - np.asarray(upright, float)).mean() < 2
+
+
+def test_a_wide_image_keeps_both_ends():
+    wide = Image.new("RGB", (320, 32))
+    wide.paste("red", (0, 0, 30, 32))
+    assert decode(wide, 32)[0][0, :, 0].min() > 240
+
+
+def test_identity_ignores_size_and_container(tmp_path, write_images):
+    write_images(tmp_path, 2)
+    first, second = sorted(tmp_path.iterdir())
+    Image.open(first).save(tmp_path / "copy.bmp")
+    assert decode(first, 16)[1] == decode(tmp_path / "copy.bmp", 32)[1] != decode(second, 16)[1]
+
+
+def test_images_are_decoded_once(tmp_path, write_images, monkeypatch):
+    write_images(tmp_path, 5)
+    first = everything(tmp_path)
+    monkeypatch.setattr(cache, "decode", None)
+    assert first.dtype == torch.uint8 and torch.equal(everything(tmp_path), first)
+    assert len(list(tmp_path.iterdir())) == 5
+
+
+def test_an_interrupted_build_is_done_again(tmp_path, write_images):
+    write_images(tmp_path, 300, size=16)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        load_images(find_images(tmp_path), 16, interrupt)
+    assert everything(tmp_path, 16).flatten(1).any(dim=1).sum() == 300
+
+
+def test_without_room_on_disk_the_same_pixels_are_streamed(tmp_path, write_images, monkeypatch):
+    write_images(tmp_path / "a", 5)
+    expected = everything(shutil.copytree(tmp_path / "a", tmp_path / "b"), 48)
+    monkeypatch.setenv("CONTRASTIVE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert torch.equal(everything(tmp_path / "a", 48), expected)
+    assert not list(tmp_path.glob("cache/**/*.pixels"))
+
+
+def test_unreadable_files_are_named_and_skipped_until_they_are_most(tmp_path, write_images):
+    write_images(tmp_path, 3)
+    expected = everything(tmp_path)
+    (tmp_path / "0-0000 cut.png").write_bytes((tmp_path / "0-000.png").read_bytes()[:200])
+    (tmp_path / "gone.png").symlink_to("nowhere")
+    assert torch.equal(everything(tmp_path), expected)
+    notes = " ".join(load_images(find_images(tmp_path), 32).notes)
+    assert "2 unreadable" in notes and "cut.png" in notes and "gone.png" in notes
+    for name in "ab":
+        (tmp_path / f"{name}.jpg").touch()
+    with pytest.raises(UserError, match="4 of 7 files"):
+        everything(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("cifar10", "CIFAR10"), ("cifar100", "CIFAR100")])
+def test_cifar_by_name_through_torchvision(name, kind, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONTRASTIVE_CACHE", str(tmp_path))
+    monkeypatch.setattr(torchvision.datasets.cifar, "check_integrity", lambda *_: True)
+    spec = getattr(torchvision.datasets, kind)
+    folder = tmp_path / "downloads" / spec.base_folder
+    folder.mkdir(parents=True)
+    pixels = np.random.default_rng(0).integers(256, size=(2, 3072), dtype=np.uint8)
+    for file, _ in spec.train_list + spec.test_list:
+        (folder / file).write_bytes(pickle.dumps({"data": pixels, "labels": [1, 0]}))
+    (folder / spec.meta["filename"]).write_bytes(pickle.dumps({spec.meta["key"]: ["plane", "car"]}))
+    images = load_images(find_images(name), 32)
+    assert [images.classes[label] for label in images.labels[-2:]] == ["car", "plane"]
+    assert images.parts.tolist() == ["train"] * 2 * len(spec.train_list) + ["test"] * 2
+    assert (images.read(np.arange(2)).flatten(1).numpy() == pixels).all()
+
+
+def test_stl10_by_name_includes_its_unlabelled_images(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONTRASTIVE_CACHE", str(tmp_path))
+    monkeypatch.setattr(torchvision.datasets.STL10, "_check_integrity", lambda _: True)
+    folder = tmp_path / "downloads" / "stl10_binary"
+    folder.mkdir(parents=True)
+    for part in ("train", "unlabeled", "test"):
+        (folder / f"{part}_X.bin").write_bytes(bytes(3 * 96 * 96))
+        (folder / f"{part}_y.bin").write_bytes(b"\x02")
+    (folder / "class_names.txt").write_text("airplane\nbird\n")
+    assert [entry[1:] for entry in find_images("stl10").entries] == [
+        ("bird", "train"),
+        (None, "train"),
+        ("bird", "test"),
+    ]
+
+
+def test_the_demo_is_mostly_unlabelled_and_keeps_test_digits_apart():
+    images = load_images(find_images(None), 32)
+    assert (images.labels == NO_LABEL).sum() == 8000 and (images.parts == "test").sum() == 500
+    digits = [name.split("/")[2] for name in images.names if not name.startswith("unlabelled")]
+    assert len(set(digits)) == len(digits) == 700
+
+
+def test_real_files_in_uncommon_forms(real_data):
+    images = load_images(find_images(real_data("formats"), "none"), 32)
+    assert "Skipped 4 unreadable files:" in images.notes
+    portraits = images.read(np.flatnonzero(["Portrait" in name for name in images.names])).float()
+    assert len(portraits) == 6 and (portraits - portraits[0]).abs().mean(dim=(1, 2, 3)).max() < 3

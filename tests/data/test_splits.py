@@ -1,0 +1,79 @@
+from itertools import islice
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from contrastive.data.batches import Batches
+from contrastive.data.images import ImageSet
+from contrastive.data.splits import History, scored_images, split, stratified_sample
+
+
+def image_set(labels, identities=None, parts=None):
+    count = len(labels)
+    identities = np.arange(count) if identities is None else np.array(identities)
+    identities = (identities.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    parts = np.array(parts or ["train"] * count)
+    return ImageSet("set", 16, list("abc"), [""] * count, np.array(labels), parts, identities, torch.as_tensor, [])
+
+
+rows = st.tuples(st.integers(-1, 2), st.integers(0, 30), st.sampled_from(["train"] * 4 + ["validation", "test"]))
+
+
+@given(st.lists(rows, min_size=1, max_size=60), st.booleans())
+def test_no_test_image_or_copy_of_one_is_trained_on(rows, own_splits):
+    labels, identities, parts = map(list, zip(*rows, strict=True))
+    images = image_set(labels, identities, parts if own_splits else None)
+    splits = split(images, History())
+    used = np.concatenate([splits.pretrain, splits.train, splits.validation])
+    assert not np.isin(images.identities[splits.test], images.identities[used]).any()
+    assert (images.parts[splits.pretrain] == "train").all()
+    assert (images.labels[np.concatenate([splits.train, splits.validation, splits.test])] >= 0).all()
+
+
+def test_a_made_split_is_stratified_seeded_and_blind_to_file_order():
+    labels = [0] * 50 + [1] * 20 + [2] * 2
+    images, backwards = image_set(labels), image_set(labels[::-1], np.arange(72)[::-1])
+    test = split(images, History()).test
+    assert np.bincount(images.labels[test]).tolist() == [10, 4, 1]
+    assert set(images.identities[test]) == set(backwards.identities[split(backwards, History()).test])
+    assert set(test) != set(split(images, History(), seed=1).test)
+
+
+def test_held_out_images_stay_the_test_set_when_files_are_added():
+    before, after = image_set([0, 1] * 20), image_set([0, 1] * 60)
+    splits = split(before, History())
+    history = History(fitted=before.identities[splits.train], held_out=before.identities[splits.test])
+    assert (
+        split(after, history, seed=5).test.tolist() == scored_images(after, history)[0].tolist() == splits.test.tolist()
+    )
+
+
+def test_test_images_are_drawn_from_unseen_ones_where_possible():
+    images = image_set([0, 1] * 25)
+    assert split(images, History(pretrained=images.identities[:40])).test.tolist() == list(range(40, 50))
+
+
+def test_copies_in_a_test_folder_are_dropped_and_counted():
+    images = image_set([0, 1, 0, 1, 0], [0, 1, 0, 3, 4], ["train", "train", "test", "test", "test"])
+    splits, (scored, copies) = split(images, History()), scored_images(images, History())
+    assert splits.test.tolist() == scored.tolist() == [3, 4] and splits.copies == copies == 1
+
+
+def test_the_sample_keeps_class_proportions():
+    images = image_set([0] * 700 + [1] * 200 + [2] * 100)
+    sample = stratified_sample(images, np.arange(1000), 100)
+    assert np.bincount(images.labels[sample]).tolist() == [70, 20, 10] and len(set(sample)) == 100
+
+
+@given(st.integers(0, 12), st.sampled_from([1, 2]))
+def test_batches_resume_anywhere_and_share_out_evenly(step, processes):
+    def take(first, count, rank=0, processes=1):
+        batches = Batches(image_set([0] * 23), np.arange(23), 4, seed=3, rank=rank, processes=processes)
+        return torch.stack(list(islice(batches.from_step(first, torch.device("cpu")), count)))
+
+    whole = take(0, 20)
+    assert len(whole[:5].unique()) == 20 and not torch.equal(whole[:5], whole[5:10])
+    for rank in range(processes):
+        assert torch.equal(take(step, 8, rank, processes), whole[step : step + 8, rank::processes])

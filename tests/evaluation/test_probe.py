@@ -1,0 +1,77 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from sklearn import linear_model, metrics, neighbors
+
+import contrastive
+from contrastive.data.images import find_images, load_images
+from contrastive.data.splits import History, split
+from contrastive.evaluation.features import frozen_copy
+from contrastive.evaluation.knn import knn_accuracy
+from contrastive.evaluation.logistic import LogisticRegression, fit_head
+from contrastive.evaluation.probe import linear_probe
+
+
+def blobs(count, width=20, classes=4, noise=2.0):
+    torch.manual_seed(0)
+    labels = torch.arange(count) % classes
+    return (torch.randn(classes, width)[labels] + noise * torch.randn(count, width)) @ torch.randn(width, width), labels
+
+
+def test_the_probe_leaves_every_weight_and_statistic_unchanged(labelled, accelerator):
+    encoder, images = contrastive.load_encoder("small").train(), load_images(find_images(labelled), 32)
+    before = copy.deepcopy(encoder.state_dict())
+    linear_probe(encoder, images, split(images, History()), accelerator)
+    assert any("running_mean" in name for name in before) and encoder.training
+    torch.testing.assert_close(encoder.state_dict(), before, atol=0, rtol=0)
+
+
+def test_scores_agree_with_scikit_learn(tmp_path, write_images, accelerator):
+    for name, count in {"a": 40, "b": 25, "c": 15}.items():
+        write_images(tmp_path / name, count)
+    images = load_images(find_images(tmp_path), 32)
+    splits = split(images, History())
+    classifier, result = linear_probe(contrastive.load_encoder("small"), images, splits, accelerator)
+    truth, predicted = images.labels[splits.test], classifier(images.read(splits.test) / 255).argmax(dim=1)
+    assert result.accuracy == pytest.approx(metrics.accuracy_score(truth, predicted)) and result.accuracy < 1
+    assert result.macro_accuracy == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
+    assert result.confusion == metrics.confusion_matrix(truth, predicted).tolist()
+    assert [scores.f1 for scores in result.per_class.values()] == pytest.approx(
+        metrics.f1_score(truth, predicted, average=None)
+    )
+
+
+def test_the_solver_agrees_with_scikit_learn():
+    features, labels = blobs(400)
+    model = LogisticRegression(features, 4)
+    standard = model.standardised(features)
+    model.fit(standard, labels, 0.01)
+    reference = linear_model.LogisticRegression(C=1 / (0.01 * 400), tol=1e-8, max_iter=1000).fit(
+        standard.double(), labels
+    )
+    assert np.abs(model.head()(features).softmax(dim=1).numpy() - reference.predict_proba(standard)).max() < 0.01
+
+
+def test_noisier_data_gets_a_stronger_penalty():
+    rows = torch.arange(300)
+    penalties = [fit_head(*blobs(300, 100, noise=noise), 4, rows >= 0, rows >= 200)[1] for noise in (0.5, 20)]
+    assert penalties[0] < 0.01 < penalties[1]
+
+
+def test_knn_agrees_with_scikit_learn_and_copes_with_few_images():
+    features, labels = blobs(600, classes=2, noise=3)
+    reference = neighbors.KNeighborsClassifier(
+        10, metric="cosine", weights=lambda d: 1 + 0.01 * 0.5 ** np.argsort(np.argsort(d))
+    )
+    expected = reference.fit(features[:400], labels[:400]).score(features[400:], labels[400:])
+    assert knn_accuracy(features[:400], labels[:400], features[400:], labels[400:]) == pytest.approx(expected)
+    assert knn_accuracy(features[:2], labels[:2], features[:2], labels[:2]) == 1
+
+
+def test_folding_batch_norms_changes_no_feature(finished):
+    encoder, images = contrastive.load_encoder(finished.folder), torch.rand(4, 3, 32, 32)
+    frozen = frozen_copy(encoder, torch.device("cpu"))
+    assert len(frozen.state_dict()) < len(encoder.state_dict())
+    torch.testing.assert_close(frozen(images), encoder(images), atol=1e-3, rtol=1e-3)

@@ -1,0 +1,61 @@
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+
+from contrastive.data import folders
+from contrastive.reporting import charts
+
+SCRIPT = "<script>alert(1)</script>"
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(file.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_self_contained_and_in_order(finished):
+    page = Page(finished.folder / "report.html")
+    assert len(page.links) >= 26 and all(link.startswith("data:image/png") for link in page.links)
+    parts = [
+        "The classifier is right on",
+        "generated here",
+        "by perturbation and severity",
+        "Severity curves",
+        "looks like",
+        "Worst failures",
+        "Training curves",
+    ]
+    places = [page.text.index(part) for part in parts]
+    assert places == sorted(places) and f"{finished.robustness.corrupted_accuracy:.1%}" in page.text
+
+
+def test_a_class_named_like_a_script_stays_text(finished, tmp_path, run_cli):
+    """No folder can have that name, for its slash, so the class is renamed in the data's listing and in the run."""
+    run = shutil.copytree(
+        finished.folder, tmp_path / "<img src=x>[bold]", ignore=shutil.ignore_patterns("wandb", "robustness.json")
+    )
+    for file in (run / "run.json", run / "probe.json"):
+        file.write_text(file.read_text().replace('"plain"', f'"{SCRIPT}"'))
+    entry = folders._entry
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(folders, "_entry", lambda *a: entry(*a)._replace(label=entry(*a).label.replace("plain", SCRIPT)))
+        run_cli("robustness", "--model", run, "--perturbations", "fog", "occlusion")
+    printed = run_cli("compare", run, run, "--out", tmp_path / "both.html")
+    report, comparison = Page(run / "report.html"), Page(tmp_path / "both.html")
+    assert SCRIPT in report.text and run.name in report.text and run.name in comparison.text
+    assert "script" not in report.tags and "x" not in report.links + comparison.links and "Difference" in printed
+
+
+def test_charts_cope_with_one_point_and_with_many():
+    assert len(charts.training_chart("", [5], [0.0]).lines[0].split()) == 1
+    assert len(charts.training_chart("", list(range(5000)), [1.0] * 5000).lines[0].split()) == 300

@@ -1,0 +1,28 @@
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)]
+
+
+def test_the_examples_run(tmp_path, monkeypatch, write_images, run_cli):
+    monkeypatch.chdir(tmp_path)
+    for name, kind in {"cat": "across", "dog": "down", "unlabelled": "plain"}.items():
+        write_images(tmp_path / "photos" / name, 10, kind)
+    run_cli("pretrain", "--data", "photos", "--epochs", 2, "--out", "runs/photos")
+    commands = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("contrastive ")]
+    for command in commands:
+        run_cli(*shlex.split(command, comments=True)[1:])
+    for example in blocks("python"):
+        exec(example, {})
+    assert len(commands) >= 6 and (tmp_path / "comparison.html").exists() and (tmp_path / "my-report").exists()
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))]
+    assert links and not [link for page, link in links if not (page.parent / link).exists()]

@@ -1,0 +1,59 @@
+import pytest
+import torch
+
+import contrastive
+from contrastive import hardware
+from contrastive.data.batches import Batches
+from contrastive.data.images import find_images, load_images
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="about the CPU")
+def test_a_cpu_without_native_bf16_gets_fp32(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert hardware.start(hardware.HardwareConfig()).mixed_precision == "no"
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"), [({"ACCELERATE_MIXED_PRECISION": "no"}, 8), ({"LOCAL_WORLD_SIZE": "2"}, 4), ({}, 1)]
+)
+def test_a_launcher_s_one_thread_is_overruled_but_the_user_s_is_not(environment, expected, monkeypatch):
+    monkeypatch.setattr(hardware.joblib, "cpu_count", lambda **_: 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    for name, value in (environment | {"OMP_NUM_THREADS": "1"}).items():
+        monkeypatch.setenv(name, value)
+    assert hardware._threads() == expected
+
+
+@needs_cuda
+def test_resident_batches_equal_streamed_ones(labelled):
+    batches = Batches(load_images(find_images(labelled), 32), torch.arange(40).numpy(), 8, seed=0)
+    resident, streamed = (feed(3, torch.device("cuda")) for feed in (batches._resident, batches._streamed))
+    assert all(torch.equal(next(resident), next(streamed)) for _ in range(8))
+
+
+@needs_cuda
+def test_views_and_model_never_wait_for_the_gpu():
+    views, encoder = (
+        contrastive.PretrainConfig().augment.views(),
+        contrastive.load_encoder("resnet18", 32).cuda().train(),
+    )
+    images = torch.rand(16, 3, 32, 32, device="cuda")
+    try:
+        for mode in ("default", "error"):
+            torch.cuda.set_sync_debug_mode(mode)
+            anchor = views.anchor(images, 24)
+            partner = views.partner(images, anchor, encoder.attention_map(anchor.images))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert partner.images.is_cuda and partner.erased.any()
+
+
+@needs_cuda
+@pytest.mark.parametrize(("precision", "compiled"), [("auto", True), ("fp16", False)])
+def test_the_whole_job_on_a_gpu(precision, compiled, labelled, tmp_path):
+    config = contrastive.PretrainConfig(
+        data=labelled, out=tmp_path, epochs=8, batch_size=16, compile=compiled, hardware={"precision": precision}
+    )
+    assert contrastive.pretrain(config).robustness.clean_accuracy > 0.6

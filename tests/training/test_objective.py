@@ -1,0 +1,124 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import contrastive
+from contrastive.training import memory
+from contrastive.training.collapse import collapse_signals
+from contrastive.training.losses import GatheredLoss, LossConfig
+from contrastive.training.optimizers import Muon, OptimizerConfig
+from contrastive.training.twins import TwinConfig, TwinObjective
+from contrastive.training.views import AugmentConfig
+
+
+def objective(twin=None, chunk_size=None, encoder="small"):
+    torch.manual_seed(0)
+    return TwinObjective(
+        contrastive.load_encoder(encoder, 32), AugmentConfig(), twin or TwinConfig(), LossConfig(), chunk_size
+    ).train()
+
+
+def batch():
+    torch.manual_seed(1)
+    return torch.randint(256, (12, 3, 32, 32), dtype=torch.uint8)
+
+
+def test_two_processes_give_one_process_s_gradients_for_every_loss(launch, tmp_path, monkeypatch):
+    script = Path(__file__).with_name("gradients.py")
+    launch(script, tmp_path / "two.pt")
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "one.pt")])
+    runpy.run_path(str(script))
+    one, two = torch.load(tmp_path / "one.pt"), torch.load(tmp_path / "two.pt")
+    assert (one.pop("processes"), two.pop("processes")) == (1, 2) and len(one) == 4
+    assert all(gradient.norm() > 0.01 for gradient in one.values())
+    torch.testing.assert_close(two, one, atol=1e-5, rtol=1e-4)
+
+
+def test_the_default_loss_is_nt_xent():
+    first, second = torch.randn(2, 8, 5)
+    unit = F.normalize(torch.cat([first, second]))
+    logits = (unit @ unit.T / 0.3).fill_diagonal_(-torch.inf)
+    expected = F.cross_entropy(logits, torch.arange(16).roll(8))
+    torch.testing.assert_close(GatheredLoss(LossConfig(temperature=0.3))(first, second), expected)
+
+
+def test_chunks_give_the_whole_batch_s_gradients():
+    """Batch norms in the encoder use their stored statistics here; in training they see one chunk."""
+    gradients = []
+    for chunk_size in (None, 5):
+        model = objective(chunk_size=chunk_size)
+        model.branch.encoder.eval()
+        model(batch(), 0.5)[0].backward()
+        gradients.append(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
+    assert (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()
+
+
+def test_less_memory_means_smaller_chunks(accelerator, monkeypatch):
+    fitting = []
+    for free in (2**26, 2**28):
+        monkeypatch.setattr(memory, "free_memory", lambda _, free=free: free)
+        fitting.append(memory.views_that_fit(contrastive.load_encoder("small"), 24, accelerator))
+    assert 16 <= fitting[0] <= 128 and fitting[1] == 4 * fitting[0]
+
+
+def test_erasure_waits_for_the_maps_and_costs_no_extra_pass(monkeypatch):
+    model, passes, erasures = objective(), [], []
+    model.branch.encoder.backbone.register_forward_hook(lambda *_: passes.append(1))
+    monkeypatch.setattr(model.views.erasure, "cover", lambda views, _: erasures.append(1) or views)
+    model(batch(), 0.05)
+    assert (len(passes), len(erasures)) == (2, 0)
+    model(batch(), 0.5)
+    assert (len(passes), len(erasures)) == (4, 1)
+
+
+def test_the_momentum_twin_trails_and_takes_no_gradient():
+    model = objective(TwinConfig(weights="momentum", momentum=0.9))
+    online, twin = next(model.branch.parameters()), next(model.twin.parameters())
+    before = twin.clone()
+    online.data += 1
+    model(batch(), 0.5)[0].backward()
+    torch.testing.assert_close(twin, before + 0.1)
+    assert twin.grad is None and online.grad.any()
+
+
+@pytest.mark.parametrize("encoder", ["small", "resnet18"])
+def test_views_and_model_compile_without_a_graph_break(encoder):
+    torch.compiler.reset()
+    model, images = objective(encoder=encoder), batch() / 255
+
+    def whole(function):
+        return torch.compile(function, fullgraph=True, backend="eager")
+
+    anchor = whole(model.views.anchor)(images, 24)
+    embeddings, maps = whole(model.branch)(anchor.images)
+    assert whole(model.views.partner)(images, anchor, maps).images.shape == (12, 3, 24, 24)
+    torch.testing.assert_close(embeddings, model.branch(anchor.images)[0])
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_muon_steps_along_the_orthogonalised_gradient(native, monkeypatch):
+    monkeypatch.setattr("contrastive.training.optimizers.has_native_bf16", lambda _: native)
+    torch.manual_seed(0)
+    parameters = [nn.Parameter(torch.zeros(shape)) for shape in ((8, 4, 3, 3), (8, 4, 3, 3), (6, 20))]
+    for parameter in parameters:
+        parameter.grad = torch.randn_like(parameter)
+    Muon([{"params": parameters}], lr=1).step()
+    for parameter in parameters:
+        left, _, right = torch.linalg.svd(parameter.grad.flatten(1), full_matrices=False)
+        assert F.cosine_similarity(-parameter.flatten(), (left @ right).flatten(), dim=0) > 0.97
+
+
+def test_the_rate_rises_holds_and_falls_to_zero():
+    factors = [OptimizerConfig(warmup=0.1, decay=0.5).rate_factor(progress) for progress in (0, 0.2, 0.5, 0.75, 1)]
+    assert factors == pytest.approx([0.05, 1, 1, 0.5, 0])
+
+
+def test_collapse_shows_in_both_signals():
+    spread_out, collapsed = collapse_signals(torch.randn(512, 32)), collapse_signals(torch.randn(1, 32).expand(512, 32))
+    assert spread_out["spread"] > 0.95 and spread_out["effective_rank"] > 30
+    assert collapsed["spread"] < 0.01 and collapsed["effective_rank"] < 1.1
