@@ -1,5 +1,8 @@
 """Multinomial logistic regression, on the features' device."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -57,36 +60,53 @@ class LogisticRegression:
         solver.step(objective)
         self.weight, self.bias = (value.detach() for value in solution())
 
-    def head(self) -> nn.Linear:
-        """The fit as a layer on raw features."""
-        head = nn.utils.skip_init(nn.Linear, *self.weight.shape[::-1], device=self.weight.device)
+    def head(self, width: int) -> nn.Linear:
+        """The fit as a layer on `width` raw features, which ignores any beyond those that were fitted."""
+        head = nn.utils.skip_init(nn.Linear, width, len(self.bias), device=self.weight.device)
         weight = self.weight / self.scale
-        head.load_state_dict({"weight": weight, "bias": self.bias - weight @ self.mean})
+        padded = F.pad(weight, (0, width - weight.shape[1]))
+        head.load_state_dict({"weight": padded, "bias": self.bias - weight @ self.mean})
         return head.requires_grad_(False)
 
 
+class Fit(NamedTuple):
+    """A linear head, with the penalty and the number of leading features that were chosen for it."""
+
+    head: nn.Linear
+    penalty: float
+    width: int
+
+
 def fit_head(
-    features: Tensor, labels: Tensor, classes: int, in_train: Tensor, in_validation: Tensor
-) -> tuple[nn.Linear, float]:
-    """A linear head fitted to the rows `in_train`, and its penalty: the one with the lowest validation loss.
+    features: Tensor, labels: Tensor, classes: int, in_train: Tensor, in_validation: Tensor, widths: Sequence[int] = ()
+) -> Fit:
+    """Fit the rows `in_train`, with the penalty that gives the lowest validation loss.
 
-    While the penalty is being chosen, validation rows are left out of the fit even if they are training rows.
+    The same loss chooses among `widths`: how many leading features to use (by default, all). While these are
+    being chosen, validation rows are left out of the fit even if they are training rows.
     """
-    model = LogisticRegression(features[in_train], classes)
+    searches = []
+    for width in widths or [features.shape[1]]:
+        model = LogisticRegression(features[in_train, :width], classes)
+        searches.append((*_search_penalty(model, features[:, :width], labels, in_train, in_validation), width, model))
+    _, penalty, width, model = min(searches, key=lambda search: search[0])
+    model.fit(model.standardised(features[in_train, :width]), labels[in_train], penalty)
+    return Fit(model.head(features.shape[1]), penalty, width)
 
-    def rows(chosen: Tensor) -> tuple[Tensor, Tensor]:
-        return model.standardised(features[chosen]), labels[chosen]
 
+def _search_penalty(
+    model: LogisticRegression, features: Tensor, labels: Tensor, in_train: Tensor, in_validation: Tensor
+) -> tuple[float, float]:
+    """Lower the penalty until the validation loss rises. Return the best loss and penalty, and keep that fit."""
     best = (float("inf"), _WITHOUT_VALIDATION, model.weight, model.bias)
     if in_validation.any():
-        fitted, (held, held_labels) = rows(in_train & ~in_validation), rows(in_validation)
-        for penalty in [each for each in PENALTIES if each <= max(0.01, 1000 / len(fitted[0]))]:
-            model.fit(*fitted, penalty)
-            loss = F.cross_entropy(F.linear(held, model.weight, model.bias), held_labels).item()
+        in_fit = in_train & ~in_validation
+        fitted, held = model.standardised(features[in_fit]), model.standardised(features[in_validation])
+        for penalty in [each for each in PENALTIES if each <= max(0.01, 1000 / len(fitted))]:
+            model.fit(fitted, labels[in_fit], penalty)
+            loss = F.cross_entropy(F.linear(held, model.weight, model.bias), labels[in_validation]).item()
             if loss >= best[0]:
                 break
             best = (loss, penalty, model.weight, model.bias)
-        del fitted
-    _, penalty, model.weight, model.bias = best
-    model.fit(*rows(in_train), penalty)
-    return model.head(), penalty
+    loss, penalty, model.weight, model.bias = best
+    return loss, penalty

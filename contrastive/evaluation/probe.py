@@ -44,6 +44,7 @@ class ProbeResult:
     validation_images: int
     test_images: int
     penalty: float
+    features_used: int
     per_class: dict[str, ClassScores]
     confusion: list[list[int]]
     test_copies_dropped: int
@@ -85,9 +86,11 @@ def linear_probe(
             torch.as_tensor(np.isin(numbers, part), device=device)
             for part in (splits.train, splits.validation, splits.test)
         )
-        head, penalty = fit_head(features, labels, len(classes), train, validation)
+        widths = sorted({encoder.map_width, encoder.width})
+        head, penalty, width = fit_head(features, labels, len(classes), train, validation, widths)
         ranked = head(features[test].float()).topk(min(5, len(classes)), dim=1).indices.cpu().numpy()
         truth = labels[test].cpu().numpy()
+        pooled = features[:, : encoder.map_width]
         hits = ranked == truth[:, None]
         confusion = np.zeros((len(classes), len(classes)), int)
         np.add.at(confusion, (truth, ranked[:, 0]), 1)
@@ -96,12 +99,13 @@ def linear_probe(
             accuracy_interval=wilson(hits[:, 0]),
             macro_accuracy=macro_accuracy(hits[:, 0], truth),
             top5_accuracy=float(hits.any(axis=1).mean()),
-            knn_accuracy=knn_accuracy(features[train], labels[train], features[test], labels[test]),
+            knn_accuracy=knn_accuracy(pooled[train], labels[train], pooled[test], labels[test]),
             classes=classes,
             train_images=len(splits.train),
             validation_images=len(splits.validation),
             test_images=len(splits.test),
             penalty=penalty,
+            features_used=width,
             per_class={name: _class_scores(confusion, number) for number, name in enumerate(classes)},
             confusion=confusion.tolist(),
             test_copies_dropped=splits.copies,
@@ -111,7 +115,7 @@ def linear_probe(
     return Classifier(encoder, head, classes), result
 
 
-def validation_knn(encoder: nn.Module, images: ImageSet, splits: Splits, accelerator: Accelerator) -> dict[str, float]:
+def validation_knn(encoder: Encoder, images: ImageSet, splits: Splits, accelerator: Accelerator) -> dict[str, float]:
     """A quick check during training: kNN accuracy on some validation images, if there are any."""
     if not len(splits.validation):
         return {}
@@ -119,7 +123,7 @@ def validation_knn(encoder: nn.Module, images: ImageSet, splits: Splits, acceler
     known = random.permutation(np.setdiff1d(splits.train, splits.validation))[:3000]
     numbers = np.concatenate([known, random.permutation(splits.validation)[:1000]])
     features, labels = extract_features(encoder, images, numbers, accelerator), torch.as_tensor(images.labels[numbers])
-    cut = len(known)
+    features, cut = features[:, : encoder.map_width], len(known)
     return {"knn_accuracy": knn_accuracy(features[:cut], labels[:cut], features[cut:], labels[cut:])}
 
 

@@ -82,7 +82,7 @@ class Peer:
             backbone = list(torchvision.models.resnet18().children())[:-1]
             normalise = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
             self.encoder, width = nn.Sequential(normalise, *backbone, nn.Flatten()), 512
-            self.encoder.image_size = images.size  # type: ignore[assignment]
+            vars(self.encoder).update(image_size=images.size, width=width, map_width=width)  # What the probe asks.
         else:
             transform, self.encoder, width = strong_transform(images.size), encoder, encoder.map_width
         self.pictures = Pictures(images, numbers, transform)

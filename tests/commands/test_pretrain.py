@@ -226,9 +226,17 @@ def test_preview_and_embed(finished, labelled, tmp_path, run_cli):
     )
 
 
-def test_pretraining_helps_on_real_images(real_data, tmp_path):
-    config = contrastive.PretrainConfig(
-        data=real_data("eurosat"), out=tmp_path, image_size=32, epochs=15, report={"perturbations": ["fog"]}
+def test_pretraining_helps_on_the_demo(tmp_path):
+    probe = contrastive.pretrain(
+        contrastive.PretrainConfig(out=tmp_path, epochs=5, report={"perturbations": ["fog"]})
+    ).probe
+    assert probe.accuracy > probe.untrained_accuracy + 0.1
+
+
+def test_the_whole_job_on_real_photographs(real_data, tmp_path):
+    data, report = real_data("imagenette"), {"test_images": 100}
+    result = contrastive.pretrain(
+        contrastive.PretrainConfig(data=data, out=tmp_path, image_size=32, epochs=3, report=report)
     )
-    probe = contrastive.pretrain(config).probe
-    assert probe.accuracy > probe.untrained_accuracy + 0.03
+    assert (result.probe.train_images, result.probe.test_images) == (2500, 800) and result.probe.accuracy > 0.5
+    assert 0.3 < result.robustness.corrupted_accuracy < result.robustness.clean_accuracy

@@ -51,13 +51,21 @@ def test_the_solver_agrees_with_scikit_learn():
     reference = linear_model.LogisticRegression(C=1 / (0.01 * 400), tol=1e-8, max_iter=1000).fit(
         standard.double(), labels
     )
-    assert np.abs(model.head()(features).softmax(dim=1).numpy() - reference.predict_proba(standard)).max() < 0.01
+    assert np.abs(model.head(20)(features).softmax(dim=1).numpy() - reference.predict_proba(standard)).max() < 0.01
 
 
 def test_noisier_data_gets_a_stronger_penalty():
     rows = torch.arange(300)
     penalties = [fit_head(*blobs(300, 100, noise=noise), 4, rows >= 0, rows >= 200)[1] for noise in (0.5, 20)]
     assert penalties[0] < 0.01 < penalties[1]
+
+
+@pytest.mark.parametrize(("useful_first", "expected"), [(True, 10), (False, 210)])
+def test_trailing_features_are_used_only_if_they_help(useful_first, expected):
+    (useful, labels), rows = blobs(200, 10, noise=1), torch.arange(200)
+    features = torch.cat([useful, torch.randn(200, 200)][:: 1 if useful_first else -1], dim=1)
+    head, _, width = fit_head(features, labels, 4, rows >= 0, rows >= 150, widths=[10, 210])
+    assert width == expected and head.weight[:, :width].all() and not head.weight[:, width:].any()
 
 
 def test_knn_agrees_with_scikit_learn_and_copes_with_few_images():
