@@ -85,7 +85,7 @@ class Encoder(nn.Module):
 
 def activation_map(maps: Tensor) -> Tensor:
     """The attention activation map (N, h, w) of a feature map: each position's energy above the weakest one's."""
-    energy = torch.linalg.vector_norm(maps.detach(), dim=1).float()
+    energy = torch.linalg.vector_norm(maps.detach().movedim(1, -1), dim=-1).float()
     return energy - energy.amin(dim=(1, 2), keepdim=True)
 
 

@@ -25,9 +25,9 @@ from contrastive.run import Run
 
 TITLES = {"documented": "lightly, documented", "strongest": "lightly, strongest", "ours": "robust-contrastive"}
 ENTRANTS = tuple(TITLES)
-RATES = {"sgd": (0.1, 0.4), "lars": (2, 8), "adamw": (0.001, 0.003, 0.01)}
+RATES = {"sgd": (0.1, 0.3), "lars": (3, 10), "adamw": (0.001, 0.003)}
 TEMPERATURES = (0.2, 0.1, 0.5)
-GRID_STEPS = 200
+GRID_STEPS = 150
 
 
 def tune_peer(data: str, results: Results) -> Recipe:
