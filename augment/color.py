@@ -24,6 +24,9 @@ class ColorLoss(nn.Module):
         drop_channel: Probability that red, green or blue becomes zero.
     """
 
+    to_yuv: Tensor
+    to_rgb: Tensor
+
     def __init__(
         self,
         p: float = 0.8,
@@ -44,6 +47,9 @@ class ColorLoss(nn.Module):
         self.fade = fade
         self.gray = gray
         self.drop_channel = drop_channel
+        # Kornia's conversions upload their constants on each call, which makes the host wait for a GPU.
+        for name, convert in {"to_yuv": rgb_to_yuv, "to_rgb": yuv_to_rgb}.items():
+            self.register_buffer(name, convert(torch.eye(3)[:, :, None])[..., 0], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """Recolour float RGB images (N, 3, H, W) in [0, 1]."""
@@ -54,14 +60,15 @@ class ColorLoss(nn.Module):
         angle = 2 * math.pi * self.hue * turn
         cos, sin = chroma * angle.cos(), chroma * angle.sin()
 
-        y, u, v = rgb_to_yuv(torch.eye(3, device=device)[None, :, :, None]).unbind(dim=1)
-        primaries = yuv_to_rgb(torch.stack([y.expand(count, 3, 1), cos * u - sin * v, sin * u + cos * v], dim=1))
+        y, u, v = self.to_yuv.to(device, torch.float32)
+        turned = torch.cat([y.expand(count, 1, 3), cos * u - sin * v, sin * u + cos * v], dim=1)
+        primaries = (self.to_rgb.to(device, torch.float32)[:, :, None] * turned[:, None]).sum(dim=2)
         kept = (drop >= self.drop_channel) | (torch.arange(3, device=device)[:, None] != (3 * channel).long())
         gain = kept * (1 + self.brightness * brighten)
         contrast = 1 + self.contrast * contrast
 
         pixels = images.flatten(2)
-        mean_luma = (pixels.mean(dim=2, keepdim=True) * y).sum(dim=1, keepdim=True)
-        offset, matrix = gain * (1 - contrast) * mean_luma, gain * contrast * primaries[..., 0]
+        mean_luma = (pixels.mean(dim=2, keepdim=True) * y[:, None]).sum(dim=1, keepdim=True)
+        offset, matrix = gain * (1 - contrast) * mean_luma, gain * contrast * primaries
         recolored = torch.baddbmm(offset.to(images.dtype), matrix.to(images.dtype), pixels)
         return recolored.clamp_(0, 1).view(images.shape).to(images.dtype)

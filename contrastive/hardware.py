@@ -1,5 +1,6 @@
 """Devices, processes, threads and number formats."""
 
+import atexit
 import ctypes
 import os
 import platform
@@ -34,6 +35,7 @@ def start(config: HardwareConfig) -> Accelerator:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not torch.accelerator.is_available():
         os.environ["ACCELERATE_USE_CPU"] = "true"  # Without it, the ranks would train independently.
     device = PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true").device
+    atexit.register(PartialState().destroy_process_group)
     torch.set_num_threads(config.threads or _threads())
     _keep_freed_memory()
     torch.backends.cudnn.benchmark = True
@@ -54,7 +56,7 @@ def describe(accelerator: Accelerator) -> str:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
     processes = f"{accelerator.num_processes} processes × " if accelerator.num_processes > 1 else ""
     precision = "fp32" if accelerator.mixed_precision == "no" else accelerator.mixed_precision
-    return f"{processes}{name}, {torch.get_num_threads()} threads, {precision}"
+    return f"{processes}{name}, {precision}, threads: {torch.get_num_threads()}"
 
 
 def has_native_bf16(device: torch.device) -> bool:

@@ -103,8 +103,8 @@ class Report:
             return dict(arrays)
 
     def place_for(self, key: str, title: str) -> "Report":
-        """This folder, unless it holds a report with another key: then a folder of its own below it."""
-        if not self.exists() or self.summary().get("key") == key:
+        """This folder, unless it holds some other report: then a folder of its own below it."""
+        if self.summary().get("key") == key if self.exists() else not self.page.exists():
             return self
         return Report(self.folder / _REPORTS / f"{_slug(title)}-{key[:8]}")
 

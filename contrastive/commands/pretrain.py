@@ -22,6 +22,7 @@ from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import Encoder
 from contrastive.reporting.tracking import Tracker
+from contrastive.reporting.wording import counted
 from contrastive.run import Provenance, Run
 from contrastive.training.clock import Length
 from contrastive.training.loop import Hooks, Trainer
@@ -131,7 +132,7 @@ def _choices(config: PretrainConfig, images: ImageSet, splits: Splits, context: 
         if classes
         else "no labels"
     )
-    length = f"{config.epochs} epochs" if config.epochs else f"{config.minutes:g} min"
+    length = counted(config.epochs, "epoch") if config.epochs else f"{config.minutes:g} min"
     return [
         f"Data: {images.name}, {len(splits.pretrain):,} images to pre-train on, {labelled}",
         f"Training: {config.encoder} at {images.size} px (views {config.augment.view_size(images.size)} px), "

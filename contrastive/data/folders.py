@@ -47,7 +47,7 @@ def read_folder(root: Path, labels: Labels = "auto") -> Source:
     labelled = labels == "folders" or (labels == "auto" and not nested)
     entries = [_entry(wrapper, path, labelled) for path in kept]
     return Source(
-        name=root.resolve().name,
+        name="/".join(root.resolve().parts[-2:]) if root.resolve().name.lower() in _PARTS else root.resolve().name,
         origin=str(root.resolve()),
         stamp=xxhash.xxh64_hexdigest(ascii(found).encode()),
         entries=entries,

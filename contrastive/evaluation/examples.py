@@ -41,8 +41,9 @@ def find_examples(subject: Subject, suite: Suite, predictions: Predictions) -> E
     """Make the pictures again from the predictions, so that none had to be kept."""
     with torch.no_grad(), subject.accelerator.autocast():
         candidates = np.linspace(0, len(suite.numbers) - 1, 32).astype(int)
-        colourful = suite.images.read(suite.numbers[candidates]).float().std(dim=1).mean(dim=(1, 2))
-        batch = suite.batch(subject, candidates[[int(colourful.argsort()[-4])]])
+        pixels = suite.images.read(suite.numbers[candidates]).float()
+        vividness = pixels.diff().abs().mean(dim=(1, 2, 3)) * (1 + pixels.std(dim=1).mean(dim=(1, 2)))
+        batch = suite.batch(subject, candidates[[int(vividness.argmax())]])  # Detail and colour show changes best.
         samples = {"clean": batch.pixels[0].cpu() / 255}
         samples |= {name: make(batch, SHOWN_SEVERITY)[0].cpu() for name, make in suite.perturbations.items()}
         return Examples(samples, [_failure(subject, suite, predictions, *place) for place in _worst(predictions)])

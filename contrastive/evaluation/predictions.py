@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from contrastive.errors import UserError
 from contrastive.evaluation.features import in_batches
 from contrastive.evaluation.subject import Subject
 from contrastive.evaluation.suites import SEVERITIES, Suite
@@ -64,6 +65,8 @@ def predict_suite(subject: Subject, suite: Suite, progress: Callable[[float], No
     with torch.no_grad(), accelerator.autocast():
         batches = in_batches(predict, count, subject.batch_size, accelerator)
     predicted, confidence = (np.concatenate(column, axis=1) for column in zip(*batches, strict=True))
+    if not np.isfinite(confidence).all():
+        raise UserError("the model gives non-finite logits for some images")
     shape = (len(suite.perturbations), len(SEVERITIES), count)
     names = np.array(list(suite.perturbations), str)
     return Predictions(

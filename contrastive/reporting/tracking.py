@@ -23,7 +23,7 @@ _CONNECT_SECONDS = 20
 @settings
 class WandbConfig:
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
-    """Auto follows WANDB_MODE; without that it is online if you are logged in, else offline in the run folder."""
+    """Auto follows W&B's own setting; without one it is online if you are logged in, else offline in the run folder."""
     project: str | None = None
     """The W&B project. Default: WANDB_PROJECT, else robust-contrastive."""
     images: bool = False
@@ -44,10 +44,9 @@ class Tracker:
 
     def __enter__(self) -> "Tracker":
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        mode = self.config.mode
-        if mode == "auto":
-            mode = os.environ.get("WANDB_MODE", "online")  # type: ignore[assignment]
-        attempts = {"disabled": [], "online": ["online", "offline"][not _logged_in() :]}.get(mode, ["offline"])
+        attempts = []
+        with self._tolerating_failure():
+            attempts = _modes_to_try(self.config.mode)
         for attempt in attempts:
             with self._tolerating_failure():
                 self._open(attempt)
@@ -127,6 +126,14 @@ class Tracker:
         except Exception as error:
             self.run = None
             self.say(f"W&B failed, and the run goes on without it: {' '.join(str(error).split())}")
+
+
+def _modes_to_try(mode: str) -> list[str]:
+    if mode == "auto":
+        mode = os.environ.get("WANDB_MODE") or wandb.setup().settings.mode  # That is where `wandb offline` shows.
+    if mode == "disabled":
+        return []
+    return ["online", "offline"] if mode == "online" and _logged_in() else ["offline"]
 
 
 def _logged_in() -> bool:

@@ -24,6 +24,10 @@ def points(difference: Estimate) -> str:
     return f"{100 * difference.value:+.1f} ({100 * difference.low:+.1f} to {100 * difference.high:+.1f})"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def spoken(name: str) -> str:
     """A perturbation's name as words."""
     return name.replace("_", " ")
@@ -62,10 +66,9 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
     clean, corrupted = result.clean, result.corrupted
     shown: dict[str, float | Estimate | None] = {"Clean accuracy": clean.accuracy}
     if corrupted:
-        shown[f"Corrupted accuracy ({len(corrupted.names)} corruptions × 5 severities)"] = corrupted.accuracy
-        if corrupted.like_training:
+        shown[f"Corrupted accuracy ({counted(len(corrupted.names), 'corruption')} × 5 severities)"] = corrupted.accuracy
+        if corrupted.like_training and corrupted.unlike_training:
             shown["Corruptions like the training augmentations"] = corrupted.like_training
-        if corrupted.unlike_training:
             shown["Corruptions unlike them"] = corrupted.unlike_training
         shown["Corrupted over clean accuracy"] = corrupted.ratio_to_clean
         shown["Predictions that flip when corrupted"] = corrupted.flip_rate

@@ -170,13 +170,15 @@ def test_a_test_class_unknown_to_training_is_named_before_training(labelled, tmp
 def test_accelerate_launch_uses_every_core(short, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     printed = subprocess.check_output([*ACCELERATE, SCRIPT, *map(str, short(tmp_path)[1:])], text=True, env=environment)
-    assert f" {contrastive.hardware.joblib.cpu_count(only_physical_cores=True)} threads" in printed
+    assert f"threads: {contrastive.hardware.joblib.cpu_count(only_physical_cores=True)}\n" in printed
 
 
 def test_two_machines_on_loopback_run_the_whole_job(labelled, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    flags = f"--cpu --num_machines 2 --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port}".split()
+    flags = (
+        f"--multi_gpu --num_machines 2 --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port}".split()
+    )
     job = [
         SCRIPT,
         "--data",
@@ -190,7 +192,7 @@ def test_two_machines_on_loopback_run_the_whole_job(labelled, tmp_path):
             [*ACCELERATE, *flags, "--machine_rank", str(rank), *job],
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | {"RANK": str(rank), "WORLD_SIZE": "2"},
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
         )
         for rank in (0, 1)
     ]

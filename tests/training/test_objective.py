@@ -1,15 +1,18 @@
 import runpy
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import contrastive
 from contrastive.training import memory
 from contrastive.training.collapse import collapse_signals
+from contrastive.training.loop import Trainer
 from contrastive.training.losses import GatheredLoss, LossConfig
 from contrastive.training.optimizers import Muon, OptimizerConfig
 from contrastive.training.twins import TwinConfig, TwinObjective
@@ -45,6 +48,40 @@ def test_the_default_loss_is_nt_xent():
     logits = (unit @ unit.T / 0.3).fill_diagonal_(-torch.inf)
     expected = F.cross_entropy(logits, torch.arange(16).roll(8))
     torch.testing.assert_close(GatheredLoss(LossConfig(temperature=0.3))(first, second), expected)
+
+
+@pytest.mark.parametrize("name", ["ntxent", "dcl", "vicreg", "barlow"])
+def test_remembering_the_masks_changes_no_loss(name):
+    loss = GatheredLoss(LossConfig(name=name))
+    for count in (8, 8, 5, 8):
+        first, second = torch.randn(2, count, 5)
+        torch.testing.assert_close(loss(first, second), loss.loss(first, second))
+
+
+@pytest.mark.parametrize("name", ["ntxent", "dcl", "vicreg", "barlow"])
+def test_a_step_holds_no_operation_that_would_make_the_host_wait(name, accelerator):
+    """Reading a value, counting a mask, and making a tensor from Python numbers all wait for a GPU."""
+    waits = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            name = func.overloadpacket.__name__
+            masked = (
+                name.startswith("index")
+                and isinstance(args[1], list)
+                and any(i is not None and i.dtype == torch.bool for i in args[1])
+            )
+            if masked or name in ("_local_scalar_dense", "nonzero", "masked_select", "lift_fresh", "equal"):
+                waits.append(name + "".join(traceback.format_stack(limit=4)))
+            return func(*args, **(kwargs or {}))
+
+    model = objective()
+    model.loss = GatheredLoss(LossConfig(name=name))
+    trainer, images = Trainer(model, OptimizerConfig(), accelerator, seed=0), batch()
+    trainer.take_step(images, 0.5)
+    with Watch():
+        trainer.take_step(images, 0.5)
+    assert not waits, "\n".join(waits)
 
 
 def test_chunks_give_the_whole_batch_s_gradients():
