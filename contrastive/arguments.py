@@ -40,19 +40,23 @@ def parse(kind: type[T], words: Sequence[str], program: str, description: str | 
     for key, info in leaves.items():
         _add_flag(parser, key, info)
     given, unknown = parser.parse_known_args([_with_hyphens(word) for word in words])
-    if unknown:
-        strays = [word.partition("=")[0] for word in unknown if word.startswith("--")] or unknown
-        raise UserError("; ".join(_unknown(word, [_flag(key) for key in leaves]) for word in strays))
+    strays = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+    faults = [_unknown(word, [_flag(key) for key in leaves]) for word in strays]
+    if unknown and not strays:
+        raise UserError(f"{unknown[0]} needs a flag before it; see {program} --help")
 
     flags = {key: _from_text(value) for key, value in vars(given).items() if key != "config" and value != []}
     values: dict[str, Any] = {}
-    for layer in [*(_read_file(Path(name), leaves) for name in getattr(given, "config", [])), flags]:
+    for layer in [*(_read_file(Path(name), leaves, faults) for name in getattr(given, "config", [])), flags]:
         replaced = _LENGTHS if any(layer.get(key) for key in _LENGTHS) else ()
         values = {key: value for key, value in values.items() if key not in replaced} | layer
     try:
-        return TypeAdapter(kind).validate_python(_nested(values))
+        config = TypeAdapter(kind).validate_python(_nested(values))
     except ValidationError as error:
-        raise UserError(_explain(error, leaves)) from None
+        faults.append(_explain(error, leaves))
+    if faults:
+        raise UserError("; ".join(faults))
+    return config
 
 
 def _leaves(kind: type, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -75,7 +79,7 @@ def _with_hyphens(word: str) -> str:
 
 def _add_flag(parser: argparse.ArgumentParser, key: str, info: FieldInfo) -> None:
     default = None if info.is_required() else info.get_default(call_default_factory=True)
-    shown = " ".join(map(str, default)) if isinstance(default, list | tuple) else default
+    shown = " ".join(map(str, default)) or None if isinstance(default, list | tuple) else default
     text = (info.description or "") + (
         " Required." if info.is_required() else f" Default: {shown}." * bool(shown is not None and shown is not False)
     )
@@ -114,7 +118,8 @@ def _from_text(value: Any) -> Any:
     return None if value == "null" else value
 
 
-def _read_file(path: Path, leaves: dict[str, FieldInfo]) -> dict[str, Any]:
+def _read_file(path: Path, leaves: dict[str, FieldInfo], faults: list[str]) -> dict[str, Any]:
+    """The known settings in a file, under their dotted keys. The unknown ones are added to `faults`."""
     try:
         content = yaml.load(path.expanduser().read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
@@ -127,9 +132,8 @@ def _read_file(path: Path, leaves: dict[str, FieldInfo]) -> dict[str, Any]:
             raise UserError(f"{path} sets {key} twice")
         if not (value is None and any(leaf.startswith(key + ".") for leaf in leaves)):
             values[key] = value
-    if unknown := [_unknown(key, list(leaves)) for key in values if key not in leaves]:
-        raise UserError(f"{path}: {'; '.join(unknown)}")
-    return values
+    faults += [f"{path}: {_unknown(key, list(leaves))}" for key in values if key not in leaves]
+    return {key: value for key, value in values.items() if key in leaves}
 
 
 class _TextLoader(yaml.SafeLoader):

@@ -34,7 +34,8 @@ def main(words: Sequence[str] | None = None) -> int:
         command, kind = getattr(contrastive, name), getattr(contrastive, f"{name.title()}Config")
         command(parse(kind, rest, f"contrastive {name}", inspect.getdoc(sys.modules[command.__module__])))
     except (UserError, OSError) as error:
-        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        print("error:", *message.splitlines(), file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped", file=sys.stderr)

@@ -54,6 +54,12 @@ class Provenance:
     history: History = field(default_factory=History)
 
 
+class StoredClassifier(Classifier):
+    """A run's classifier. It carries its provenance, so that it is never scored on its training images."""
+
+    provenance: Provenance
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is written whole."""
@@ -234,7 +240,9 @@ class Run:
         classes = self._manifest()["classes"]
         head = nn.Linear(encoder.width, len(classes))
         head.load_state_dict(self._weights(_HEAD))
-        return Classifier(encoder, head, classes).eval()
+        classifier = StoredClassifier(encoder, head, classes)
+        classifier.provenance = self.provenance()
+        return classifier.eval()
 
     def log(self, row: dict[str, Any]) -> None:
         with (self.folder / _METRICS).open("a") as file:

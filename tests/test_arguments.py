@@ -45,7 +45,7 @@ def test_numbers_arrive_unchanged(p, seed):
 @pytest.mark.parametrize(
     ("text", "causes"),
     [
-        ("epoch: 3\naugment: {noise: {q: 1}}", ["epoch (did you mean epochs?)", "augment.noise.q"]),
+        ("epoch: 3\naugment: {noise: {q: 1, p: 2}}", ["epoch (did you mean epochs?)", "noise.q", "noise.p is '2'"]),
         ("epochs: 0\naugment: {noise: {p: 2}}", ["epochs is '0'", "augment.noise.p is '2'"]),
         ("epochs: 1\nminutes: 1", ["either epochs or minutes"]),
         ("seed: 1\nseed: 2", ["seed is set again on line 2"]),
@@ -61,7 +61,7 @@ def test_a_bad_file_gives_one_line_with_every_cause(text, causes, tmp_path, refu
     assert all(cause in line for cause in causes), line
 
 
-def test_other_slips_give_one_line(tmp_path, refusal):
+def test_other_slips_give_one_line(tmp_path, labelled, refusal):
     assert "nowhere does not exist" in refusal("pretrain", "--data", "nowhere")
     assert f"no images in {tmp_path}" in refusal("pretrain", "--data", tmp_path)
     assert "unknown setting --augment.nois.p (did you mean --augment.noise.p?)" in refusal(
@@ -70,6 +70,10 @@ def test_other_slips_give_one_line(tmp_path, refusal):
     assert "none.yaml" in refusal("pretrain", "--config", "none.yaml")
     assert "--encoder is required" in refusal("probe")
     assert "must end in .png" in refusal("preview", "--out", "notes.txt")
+    assert "outside" in refusal("preview", "--data", labelled, "--out", labelled / "a.png")
+    assert "two runs or more" in refusal("compare", tmp_path)
+    assert "needs a flag" in refusal("robustness", tmp_path)
+    assert "another run than out" in refusal("pretrain", "--out", tmp_path, "--report.baseline", tmp_path)
     assert "unknown command train" in refusal("train")
 
 

@@ -14,6 +14,7 @@ def test_the_examples_run(tmp_path, monkeypatch, write_images, run_cli):
     monkeypatch.chdir(tmp_path)
     for name, kind in {"cat": "across", "dog": "down", "unlabelled": "plain"}.items():
         write_images(tmp_path / "photos" / name, 10, kind)
+        write_images(tmp_path / "test-photos" / name, 3, kind, seed=1)
     run_cli("pretrain", "--data", "photos", "--epochs", 2, "--out", "runs/photos")
     commands = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("contrastive ")]
     for command in commands:

@@ -1,9 +1,8 @@
 """Put runs side by side, with paired differences."""
 
+from dataclasses import field
 from pathlib import Path
 from typing import Annotated
-
-from pydantic import Field
 
 from contrastive.errors import UserError
 from contrastive.evaluation.comparison import Comparison, Entrant, compare_predictions
@@ -17,10 +16,14 @@ from contrastive.settings import settings, with_suffix
 
 @settings
 class CompareConfig:
-    runs: Annotated[list[Path], Field(min_length=2)]
+    runs: list[Path] = field(default_factory=list)
     """Run folders, or folders of reports. Differences are from the first."""
     out: Annotated[Path, with_suffix(".html")] = Path("comparison.html")
     """The page to write."""
+
+    def __post_init__(self) -> None:
+        if len(self.runs) < 2:
+            raise ValueError("give two runs or more")
 
 
 def compare(config: CompareConfig) -> Comparison:
@@ -34,7 +37,8 @@ def compare(config: CompareConfig) -> Comparison:
         ]
         raise UserError(
             f"the runs were scored on different test sets ({'; '.join(sets)}); "
-            "run `contrastive robustness` on each with the same --data, --test-images, --image-size and --seed"
+            "run `contrastive robustness` on each with the same --data, --test-images, --image-size and --seed, "
+            "and if they split the data differently, probe one again with --split-like the other"
         )
     chosen = max(shared, key=lambda fingerprint: _test_set(offers[0][fingerprint]).images)
     names = [folder.resolve().name for folder in config.runs]

@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from contrastive import hardware
-from contrastive.data.folders import Labels
 from contrastive.data.images import ImageSet, load_images
+from contrastive.data.layout import Labels
 from contrastive.data.source import Source
+from contrastive.data.splits import History, Splits, split
+from contrastive.errors import UserError
 from contrastive.hardware import HardwareConfig
 from contrastive.reporting.terminal import Terminal
 from contrastive.reporting.tracking import Tracker, WandbConfig
 from contrastive.run import Run
-from contrastive.settings import settings
+from contrastive.settings import Seed, settings
 
 T = TypeVar("T")
 
@@ -29,6 +31,26 @@ class DataCommandConfig:
     labels: Labels = "auto"
     """Whether subfolders are classes. Auto says yes unless they have subfolders of their own."""
     hardware: HardwareConfig = field(default_factory=HardwareConfig)
+
+
+@settings
+class LearningConfig(DataCommandConfig):
+    split_seed: Seed = 0
+    """Seed of the test and validation shares, where the data has none."""
+    split_like: Path | None = None
+    """Hold out the same test images as this run, so that the two can be compared."""
+    overwrite: bool = False
+    """Replace what the run folder holds."""
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+
+    def splits(self, images: ImageSet, history: History) -> Splits:
+        """Split the images for an encoder with `history`."""
+        if self.split_like:
+            history = replace(history, held_out=Run(self.split_like).provenance().history.held_out)
+        splits = split(images, history, self.split_seed)
+        if self.split_like and set(images.identities[splits.test]) != set(history.held_out):
+            raise UserError(f"{images.name} does not give the test images that {self.split_like} held out")
+        return splits
 
 
 def plain(config: object) -> dict[str, Any]:

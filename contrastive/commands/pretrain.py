@@ -15,7 +15,7 @@ from contrastive.commands.report_plan import Candidate, ReportPlan
 from contrastive.data.batches import Batches
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, find_images
-from contrastive.data.splits import History, Splits, split
+from contrastive.data.splits import History, Splits
 from contrastive.errors import UserError
 from contrastive.evaluation.probe import ProbeResult, probe_classes, validation_knn
 from contrastive.evaluation.robustness import RobustnessResult
@@ -61,16 +61,14 @@ def pretrain(config: PretrainConfig) -> PretrainResult:
     source = find_images(config.data, config.labels)
     origin = EncoderSource(config.encoder) if config.encoder else EncoderSource.default(device)
     size = config.image_size or origin.default_size(native_size(source), device)
-    encoder, inherited = (
-        origin.load(size, config.seed, config.model.attention, config.model.pooling),
-        origin.provenance(),
-    )
+    encoder = origin.load(size, config.seed, config.model.attention, config.model.pooling)
+    inherited = origin.provenance()
     images = context.load(source, size)
-    splits = split(images, inherited.history, config.split_seed)
+    splits = config.splits(images, inherited.history)
     evaluate = config.evaluate and len(splits.train) > 0
     if evaluate:
         probe_classes(images, splits)
-        config.report.check_paths()
+        config.report.check(images, splits.test)
     config = replace(config, data=Path(source.origin), encoder=Path(origin.name), image_size=size)
     config = with_defaults(config, len(splits.pretrain), origin.from_hub, context.accelerator)
 
@@ -126,15 +124,17 @@ def _differences(before: dict[str, Any], now: dict[str, Any], prefix: str = "") 
 
 
 def _choices(config: PretrainConfig, images: ImageSet, splits: Splits, context: Context) -> list[str]:
-    classes = len(np.unique(images.labels[splits.train]))
-    labelled = (
-        f"{len(splits.train):,} of them labelled in {classes} classes; {len(splits.test):,} to test on"
-        if classes
-        else "no labels"
-    )
+    classes = [images.classes[label] for label in np.unique(images.labels[splits.train])]
+    labels = "none" + " (a classifier needs two class folders or more)" * bool(images.classes)
+    if classes:
+        listed = ", ".join(classes[:12]) + ", ..." * (len(classes) > 12)
+        labels = (
+            f"{len(splits.train):,} images in {len(classes)} classes ({listed}); {len(splits.test):,} more to test on"
+        )
     length = counted(config.epochs, "epoch") if config.epochs else f"{config.minutes:g} min"
     return [
-        f"Data: {images.name}, {len(splits.pretrain):,} images to pre-train on, {labelled}",
+        f"Data: {images.name}, {len(splits.pretrain):,} images to pre-train on",
+        f"Labels: {labels}",
         f"Training: {config.encoder} at {images.size} px (views {config.augment.view_size(images.size)} px), "
         f"batch {config.batch_size}, {length}",
         f"Hardware: {hardware.describe(context.accelerator)}",
@@ -172,6 +172,8 @@ def _train(
         context.on_main(lambda: run.rewind_metrics(trainer.step))
         for row in run.metrics():  # W&B cannot take rows back, so a resumed run gets a whole new record.
             tracker.log_metrics(row)
+    elif config.resume:
+        terminal.say(f"No checkpoint in {run.folder}: starting afresh")
     if config.compile:
         objective.compile_parts()
 

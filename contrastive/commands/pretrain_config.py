@@ -8,12 +8,11 @@ from accelerate import Accelerator
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch.utils._triton import has_triton
 
-from contrastive.commands.context import DataCommandConfig
+from contrastive.commands.context import LearningConfig
 from contrastive.commands.report_plan import ReportConfig
 from contrastive.data import demo
 from contrastive.errors import UserError
 from contrastive.models.encoder import Pooling
-from contrastive.reporting.tracking import WandbConfig
 from contrastive.settings import ImageSize, Seed, settings
 from contrastive.training.losses import LossConfig
 from contrastive.training.optimizers import DEFAULT_DECAYS, DEFAULT_RATES, OptimizerConfig
@@ -34,7 +33,7 @@ class ModelConfig:
 
 
 @settings
-class PretrainConfig(DataCommandConfig):
+class PretrainConfig(LearningConfig):
     out: Path | None = None
     """The run folder. Default: a new one under runs/."""
     encoder: Path | None = None
@@ -54,12 +53,8 @@ class PretrainConfig(DataCommandConfig):
     """Compile the views and the model. Default: on a GPU, unless the run is under 3 minutes."""
     seed: Seed = 0
     """Seed of the weights, the batches and the views."""
-    split_seed: Seed = 0
-    """Seed of the test and validation shares, where the data has none."""
     resume: bool = False
     """Go on from the run folder's checkpoint, if it has one."""
-    overwrite: bool = False
-    """Replace what the run folder holds."""
     checkpoint_seconds: NonNegativeFloat = 60
     """Seconds between checkpoints."""
     evaluate: bool = True
@@ -70,11 +65,12 @@ class PretrainConfig(DataCommandConfig):
     loss: LossConfig = field(default_factory=LossConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
-    wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def __post_init__(self) -> None:
         if self.epochs and self.minutes:
             raise ValueError("give either epochs or minutes, not both")
+        if self.out and self.report.baseline and self.out.resolve() == self.report.baseline.resolve():
+            raise ValueError("report.baseline must be another run than out")
         if self.resume and not self.out:
             raise ValueError("resume needs out, the folder of the run to go on with")
 

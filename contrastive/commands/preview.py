@@ -44,6 +44,8 @@ def preview(config: PreviewConfig) -> Path:
     """Write the picture. If erasure is on at all, it is shown on every image."""
     context = Context(config.hardware)
     source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
+    if config.data and config.out.expanduser().resolve().is_relative_to(config.data.expanduser().resolve()):
+        raise UserError(f"{config.out} would become one of the images; choose an --out outside {config.data}")
     size = config.image_size or origin.default_size(native_size(source), context.accelerator.device)
     encoder = origin.load(size, config.seed)
     chosen = np.random.default_rng(config.seed).permutation(len(source.entries))[: 4 * config.count].tolist()

@@ -1,26 +1,26 @@
 """Train a linear classifier on a frozen encoder."""
 
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from contrastive.commands.context import Context, DataCommandConfig, command_line, plain
+from contrastive.commands.context import Context, LearningConfig, command_line, plain
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, find_images
-from contrastive.data.splits import Splits, split
+from contrastive.data.splits import Splits
 from contrastive.errors import UserError
 from contrastive.evaluation.probe import ProbeResult, linear_probe, probe_classes
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import Encoder
-from contrastive.reporting.tracking import Tracker, WandbConfig
+from contrastive.reporting.tracking import Tracker
 from contrastive.run import Run
 from contrastive.settings import ImageSize, Seed, settings
 
 
 @settings
-class ProbeConfig(DataCommandConfig):
+class ProbeConfig(LearningConfig):
     encoder: Path
     """A run folder, timm:NAME for hub weights, or an architecture (small, resnet18), untrained."""
     out: Path | None = None
@@ -31,11 +31,6 @@ class ProbeConfig(DataCommandConfig):
     """Side in pixels that images are resized to. Default: what the encoder was trained at."""
     seed: Seed = 0
     """Seed of an untrained encoder's weights."""
-    split_seed: Seed = 0
-    """Seed of the test and validation shares, where the data has none."""
-    overwrite: bool = False
-    """Replace what the run folder holds."""
-    wandb: WandbConfig = field(default_factory=WandbConfig)
 
 
 def probe(config: ProbeConfig) -> ProbeResult:
@@ -45,7 +40,7 @@ def probe(config: ProbeConfig) -> ProbeResult:
     size = config.image_size or origin.default_size(native_size(source), context.accelerator.device)
     encoder, provenance = origin.load(size, config.seed), origin.provenance()
     images = context.load(source, size)
-    splits = split(images, provenance.history, config.split_seed)
+    splits = config.splits(images, provenance.history)
     probe_classes(images, splits)
 
     with context.holding(config.out, f"{source.name}-probe") as run:

@@ -10,9 +10,10 @@ from pydantic import BeforeValidator, PositiveInt
 
 from contrastive.commands.context import Context
 from contrastive.data.decode import native_size
-from contrastive.data.images import find_images
+from contrastive.data.images import ImageSet, find_images
 from contrastive.data.source import Source
 from contrastive.data.splits import scored_images, stratified_sample
+from contrastive.errors import UserError
 from contrastive.evaluation import robustness as scoring
 from contrastive.evaluation.examples import find_examples
 from contrastive.evaluation.predictions import Predictions, predict_suite
@@ -51,14 +52,24 @@ class ReportConfig:
     def __post_init__(self) -> None:
         expand_names(self.perturbations)
 
-    def check_paths(self) -> None:
-        """Fail now, and not after hours of training, if something that the report needs is not there."""
+    def check(self, images: ImageSet, test: np.ndarray) -> None:
+        """Fail now, and not after hours of training, if a report on the images `test` could not be made."""
         if self.corrupted:
             open_released(self.corrupted.expanduser())
         if self.shifted:
-            find_images(self.shifted)
+            find_images(self.shifted, "folders")
         if self.baseline:
-            Run(self.baseline).classifier()
+            _check_baseline(Run(self.baseline), images, test)
+
+
+def _check_baseline(baseline: Run, images: ImageSet, test: np.ndarray) -> None:
+    if unknown := {images.classes[label] for label in images.labels[test]} - set(baseline.classifier().classes):
+        raise UserError(f"the baseline {baseline.folder} does not know the classes {', '.join(sorted(unknown))}")
+    if seen := np.isin(images.identities[test], baseline.provenance().history.fitted).sum():
+        raise UserError(
+            f"the baseline {baseline.folder} was fitted on {seen} of the test images; "
+            "give the runs one split with --split-like"
+        )
 
 
 @dataclass(frozen=True)
@@ -104,8 +115,8 @@ class ReportPlan:
             else None
         )
         self.baseline = Candidate.of_run(Run(config.baseline), context) if config.baseline else None
-        if self.baseline:
-            self.suite.images.labels_among(self.baseline.subject.classes, self.suite.numbers)
+        if config.baseline:
+            _check_baseline(Run(config.baseline), self.suite.images, self.suite.numbers)
 
     def carry_out(self, report: Report, tracker: Tracker) -> RobustnessResult:
         """Score, then write the report in or below `report` and show it."""
@@ -138,7 +149,7 @@ class ReportPlan:
     def _sampled(self, suite: Suite) -> Suite:
         count = len(suite.numbers) if self.config.test_images == "all" else self.config.test_images
         sample = stratified_sample(suite.images, suite.numbers, count, self.config.seed)
-        return replace(suite, numbers=sample, available=len(suite.numbers))
+        return replace(suite, numbers=sample)
 
     def _predict(self, subject: Subject, suite: Suite, title: str) -> Predictions:
         with self.context.terminal.progress(title) as advance:

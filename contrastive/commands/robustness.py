@@ -13,7 +13,7 @@ from contrastive.errors import UserError
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.subject import Subject
 from contrastive.reporting.tracking import WandbConfig
-from contrastive.run import Run
+from contrastive.run import Provenance, Run, StoredClassifier
 from contrastive.settings import settings
 
 
@@ -47,7 +47,8 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
         source = find_images(config.data, config.labels)
         classes = list(getattr(model, "classes", sorted({entry.label for entry in source.entries if entry.label})))
         size = getattr(model, "image_size", None) or config.image_size or native_size(source)
-        candidate = Candidate(type(model).__name__, Subject(model, classes, size, context.accelerator))
+        provenance = model.provenance if isinstance(model, StoredClassifier) else Provenance()
+        candidate = Candidate(type(model).__name__, Subject(model, classes, size, context.accelerator), provenance)
     plan = ReportPlan(context, config, candidate, source)
     with (
         context.holding(config.out or config.model, f"{source.name}-report") as place,

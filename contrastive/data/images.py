@@ -11,7 +11,8 @@ from torch import Tensor
 
 from contrastive.data import demo, named
 from contrastive.data.cache import cache_folder, decode_once
-from contrastive.data.folders import Labels, read_folder
+from contrastive.data.folders import read_folder
+from contrastive.data.layout import Labels
 from contrastive.data.source import Source
 from contrastive.errors import UserError
 
@@ -72,14 +73,26 @@ def load_images(source: Source, size: int, progress: Callable[[float], None] | N
     classes = sorted({entry.label for entry in entries if entry.label is not None})
     position: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
     skipped = [f"Skipped {len(faults)} unreadable files:", *(f"  {fault}" for fault in faults)] if faults else []
+    labels, identities = np.array([position.get(entry.label, NO_LABEL) for entry in entries]), decoded.identities[kept]
+    torn = [
+        f"Exact copies are filed under different classes, such as {entries[n].name}"
+        for n in _torn(labels, identities)[:1]
+    ]
     return ImageSet(
         name=source.name,
         size=size,
         classes=classes,
         names=[entry.name for entry in entries],
-        labels=np.array([position.get(entry.label, NO_LABEL) for entry in entries]),
+        labels=labels,
         parts=np.array([entry.part for entry in entries]),
-        identities=decoded.identities[kept],
+        identities=identities,
         read=lambda numbers: torch.from_numpy(decoded.read(kept[numbers])),
-        notes=[*source.notes, *skipped],
+        notes=[*source.notes, *skipped, *torn],
     )
+
+
+def _torn(labels: np.ndarray, identities: np.ndarray) -> np.ndarray:
+    """Images that have an exact copy with another label."""
+    order = np.lexsort((labels, identities))
+    order = order[labels[order] != NO_LABEL]
+    return order[1:][(np.diff(identities[order]) == 0) & (np.diff(labels[order]) != 0)]

@@ -39,7 +39,7 @@ def compare_predictions(entrants: list[Entrant], test_set: TestSet) -> Compariso
     bootstrap = Bootstrap(test_set.images)
 
     def row(correct: list[np.ndarray]) -> Row:
-        differences = [bootstrap.mean(other.astype(np.int8) - correct[0]) for other in correct[1:]]
+        differences = [bootstrap.mean(other.astype(np.int8) - correct[0], least=-1) for other in correct[1:]]
         return Row([float(each.mean()) for each in correct], differences)
 
     def under(names: list[str]) -> Row:

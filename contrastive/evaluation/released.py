@@ -1,6 +1,5 @@
 """Released corruption sets, in the layouts of CIFAR-10-C and ImageNet-C."""
 
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -15,8 +14,6 @@ from contrastive.data.folders import walk
 from contrastive.data.images import ImageSet
 from contrastive.errors import UserError
 from contrastive.evaluation.suites import SEVERITIES, Batch, Perturbation
-
-_LEAST_LIKENESS = 0.7
 
 
 class ReleasedArrays:
@@ -60,10 +57,7 @@ class ReleasedArrays:
             ours, theirs = linear_sum_assignment(similarity, maximize=True)
             self.rows |= dict(zip(clean[ours].tolist(), rows[theirs].tolist(), strict=True))
             likeness += similarity[ours, theirs].tolist()
-        if not likeness or np.median(likeness) < _LEAST_LIKENESS:
-            raise UserError(
-                f"{self.folder} was not made from the test images of {images.name}, with classes in name order"
-            )
+        _require_likeness(likeness, self.folder, images, least=0.7)
         return numbers[np.isin(numbers, list(self.rows))]
 
     def perturbation(self, name: str, numbers: np.ndarray) -> Perturbation:
@@ -105,27 +99,39 @@ class ReleasedFolders:
         """Those of `numbers` that have a released version."""
         keys = {int(n): (images.classes[images.labels[n]], PurePosixPath(images.names[n]).stem) for n in numbers}
         self.files = {number: self.listed[key] for number, key in keys.items() if key in self.listed}
-        if not self.files:
+        matched = numbers[np.isin(numbers, list(self.files))]
+        if not len(matched):
             raise UserError(f"no test image of {images.name} has the class and name of one in {self.folder}")
-        return numbers[np.isin(numbers, list(self.files))]
+        some = matched[:: max(1, len(matched) // 32)]
+        mildest = sum(_outline(self._read(name, 1, [self.files[number] for number in some])) for name in self.names)
+        likeness = F.cosine_similarity(_outline(images.read(some)), torch.as_tensor(mildest))
+        _require_likeness(
+            likeness.tolist(), self.folder, images, least=0.3
+        )  # ImageNet-C is cropped; our images are not.
+        return matched
 
     def perturbation(self, name: str, numbers: np.ndarray) -> Perturbation:
         """The released versions of the matched images `numbers`."""
-        return partial(self._read, name, [self.files[number] for number in numbers])
+
+        def read(batch: Batch, severity: int) -> Tensor:
+            files = [self.files[number] for number in numbers[batch.positions]]
+            return self._read(name, severity, files).to(batch.pixels.device) / 255
+
+        return read
 
     def stamp(self) -> str:
         """Tells releases apart, by an image of each corruption."""
         return xxhash.xxh64_hexdigest(b"".join((self.folder / n / "5" / self.first).read_bytes() for n in self.names))
 
-    def _read(self, name: str, files: list[str], batch: Batch, severity: int) -> Tensor:
+    def _read(self, name: str, severity: int, files: list[str]) -> Tensor:
         pixels = []
-        for position in batch.positions:
-            path = self.folder / name / str(severity) / files[position]
+        for file in files:
+            path = self.folder / name / str(severity) / file
             try:
                 pixels.append(decode(path, self.size)[0])
             except UnreadableError as error:
                 raise UserError(f"cannot read {path}: {error}") from error
-        return torch.from_numpy(np.stack(pixels)).to(batch.pixels.device) / 255
+        return torch.from_numpy(np.stack(pixels))
 
 
 def open_released(folder: Path) -> ReleasedArrays | ReleasedFolders:
@@ -133,6 +139,11 @@ def open_released(folder: Path) -> ReleasedArrays | ReleasedFolders:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder")
     return ReleasedArrays(folder) if (folder / "labels.npy").exists() else ReleasedFolders(folder)
+
+
+def _require_likeness(likeness: list[float], folder: Path, images: ImageSet, least: float) -> None:
+    if not likeness or np.median(likeness) < least:
+        raise UserError(f"{folder} was not made from the test images of {images.name}; give its clean images as --data")
 
 
 def _outline(pixels: Tensor) -> Tensor:

@@ -182,7 +182,7 @@ def score_corrupted(
         names=names,
         accuracy=bootstrap.mean(correct),
         macro_accuracy=macro_accuracy(correct, predictions.labels),
-        ratio_to_clean=bootstrap.of_means(np.divide, correct.mean(axis=(0, 1)), predictions.clean_correct),
+        ratio_to_clean=bootstrap.ratio(correct.mean(axis=(0, 1))[None], predictions.clean_correct[None]),
         flip_rate=bootstrap.mean(predictions.perturbed[rows] != predictions.clean),
         calibration_error=float(np.mean(list(errors))),
         like_training=part(True),
@@ -200,11 +200,7 @@ def score_baseline(name: str, ours: Predictions, theirs: Predictions, bootstrap:
         return BaselineScores(name, None, None)
     errors = [1 - each.correct(names).mean(axis=1) for each in (ours, theirs)]
     added = [error - ~each.clean_correct for error, each in zip(errors, (ours, theirs), strict=True)]
-
-    def mean_ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-        return np.where(below > 1e-9, above / below, np.nan).mean(axis=0)
-
-    return BaselineScores(name, bootstrap.of_means(mean_ratio, *errors), bootstrap.of_means(mean_ratio, *added))
+    return BaselineScores(name, bootstrap.ratio(*errors), bootstrap.ratio(*added))
 
 
 def score_classes(predictions: Predictions, classes: list[str]) -> dict[str, ClassRobustness]:

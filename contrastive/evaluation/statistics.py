@@ -1,6 +1,5 @@
 """Scores and their 95% intervals. The image is always the sampling unit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,34 +34,46 @@ def proportion(correct: np.ndarray) -> Estimate:
 
 
 class Bootstrap:
-    """Seeded resamples of N images. All of an image's perturbed versions are drawn together, or not at all."""
+    """Seeded resamples of N images. All of an image's perturbed versions are drawn together, or not at all.
+
+    Each end of an interval is found with one imaginary image added, of random weight and as extreme as can be
+    in that direction. A plain bootstrap would claim certainty from a few images that happen to agree.
+    """
 
     def __init__(self, count: int) -> None:
         random = np.random.default_rng(0)
         self.weights = np.empty((_RESAMPLES, count), np.uint8)
         for row in self.weights:
             row[:] = np.bincount(random.integers(count, size=count), minlength=count)
+        self.imaginary = random.exponential(size=_RESAMPLES)
 
-    def mean(self, values: np.ndarray) -> Estimate:
-        """The mean of `values` (..., N)."""
-        estimate = self.of_means(lambda mean: mean, values.reshape(-1, values.shape[-1]).mean(axis=0))
-        assert estimate is not None
-        return estimate
+    def mean(self, values: np.ndarray, least: float = 0) -> Estimate:
+        """The mean of `values` (..., N), which lie between `least` and 1."""
+        per_image = values.reshape(-1, values.shape[-1]).mean(axis=0)
+        low, high = self._resampled(per_image, (least, 1))
+        return Estimate(float(per_image.mean()), float(np.percentile(low, 2.5)), float(np.percentile(high, 97.5)))
 
-    def of_means(self, statistic: Callable[..., np.ndarray], *values: np.ndarray) -> Estimate | None:
-        """A function of the means over images of `values` (..., N), or None where it is undefined.
+    def ratio(self, above: np.ndarray, below: np.ndarray) -> Estimate | None:
+        """The mean over K rows of the ratio between the means of `above` and `below` (K, N), which are at most 1.
 
-        `statistic` gets arrays (..., R), with a mean for each of R resamples, and returns (R,).
+        It is None if some mean of `below` is not positive.
         """
-        blocks = np.array_split(self.weights, 1 + self.weights.size // 2**22)
-        means = [np.concatenate([v.astype(float) @ block.T for block in blocks], -1) / v.shape[-1] for v in values]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            value = float(statistic(*(v.mean(axis=-1, keepdims=True) for v in values))[0])
-            resampled = statistic(*means)
-        defined = resampled[np.isfinite(resampled)]
-        if not np.isfinite(value) or not len(defined):
+
+        def mean_ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+            ratios = (above / np.where(below > 1e-9, below, np.nan)).mean(axis=0)
+            return ratios[np.isfinite(ratios)]
+
+        value = mean_ratio(above.mean(axis=1, keepdims=True), below.mean(axis=1, keepdims=True))
+        low, high = map(mean_ratio, self._resampled(above, (0, 1)), self._resampled(below, (1, 0)))
+        if not (len(value) and len(low) and len(high)):
             return None
-        return Estimate(value, *np.percentile(defined, [2.5, 97.5]).tolist())
+        return Estimate(float(value[0]), float(np.percentile(low, 2.5)), float(np.percentile(high, 97.5)))
+
+    def _resampled(self, values: np.ndarray, extremes: tuple[float, float]) -> list[np.ndarray]:
+        """For each extreme that the imaginary image takes, the means (..., R) of `values` (..., N) in R resamples."""
+        blocks = np.array_split(self.weights, 1 + self.weights.size // 2**22)
+        sums = np.concatenate([values.astype(float) @ block.T for block in blocks], axis=-1)
+        return [(sums + extreme * self.imaginary) / (values.shape[-1] + self.imaginary) for extreme in extremes]
 
 
 def class_accuracies(correct: np.ndarray, labels: np.ndarray) -> dict[int, float]:

@@ -84,7 +84,7 @@ class Terminal:
             ]
             for name, scores in result.perturbations.items()
         ]
-        self._table(["Accuracy by severity", *"12345", "Mean (95% interval)"], rows)
+        self._table(["Severity", *"12345", "Mean (95% interval)"], rows)
         if any(scores.resembles_training for scores in result.perturbations.values()):
             self.say("  * resembles a training augmentation")
         self._table(["", ""], ([title, percent(value)] for title, value in figures(result).items()))
@@ -101,7 +101,10 @@ class Terminal:
 
     def _table(self, titles: list[str], rows: Iterable[list[str]]) -> None:
         columns = [Column(title, justify="right" if n else "left", overflow="fold") for n, title in enumerate(titles)]
-        table = Table(*columns, box=box.SIMPLE, show_header=any(titles), collapse_padding=True)
+        table = Table(
+            *columns, box=box.SIMPLE, show_header=any(titles), collapse_padding=True, show_edge=False, pad_edge=False
+        )
         for row in rows:
             table.add_row(*row)
         self.console.print(table)
+        self.console.print()

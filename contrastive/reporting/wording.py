@@ -3,6 +3,7 @@
 from contrastive.evaluation.robustness import RobustnessResult, TestSet
 from contrastive.evaluation.statistics import Estimate
 
+_FEW_IMAGES = 100
 GROUP_TITLES = {
     "standard": "Standard corruptions",
     "extra": "Extra corruptions",
@@ -106,7 +107,12 @@ def summary(result: RobustnessResult) -> list[str]:
     }
     count = max(1, min(3, len(by_class) // 2))
     subject = "classes are" if count > 1 else "class is"
-    sentences.append(f"{'Under corruption, its' if corrupted else 'Its'} weakest {subject} {_lowest(by_class, count)}.")
+    if min(by_class.values()) < max(by_class.values()):
+        sentences.append(
+            f"{'Under corruption, its' if corrupted else 'Its'} weakest {subject} {_lowest(by_class, count)}."
+        )
+    if result.test_set.images < _FEW_IMAGES:
+        sentences.append(f"With only {counted(result.test_set.images, 'test image')}, these figures are rough.")
     return sentences
 
 

@@ -96,6 +96,21 @@ def test_training_images_are_never_scored(score, labelled):
         score(data=labelled / "train")
 
 
+def test_runs_that_split_differently_are_refused_until_they_share_a_split(labelled, tmp_path, run_cli, refusal):
+    data, ours, theirs = labelled / "train", tmp_path / "ours", tmp_path / "theirs"
+    probe = ["probe", "--encoder", "small", "--data", data, "--overwrite", "--out"]
+    score = ["robustness", "--perturbations", "impulse_noise", "--model"]
+    run_cli(*probe, ours, "--split-seed", 1)
+    run_cli(*probe, theirs)
+    assert "was fitted on" in refusal(*score, ours, "--baseline", theirs)
+    run_cli(*probe, theirs, "--split-like", ours)
+    assert "mCE against theirs" in run_cli(*score, ours, "--baseline", theirs)
+    run_cli(*score, theirs)
+    assert "All 9 test images" in run_cli("compare", theirs, ours, "--out", tmp_path / "a.html")
+    config = contrastive.RobustnessConfig(data=data, out=tmp_path / "module", perturbations=["fog"])
+    assert contrastive.robustness(config, contrastive.load_classifier(ours)).test_set.images == 9
+
+
 def test_any_module_from_python(labelled, tmp_path):
     class Stripes(torch.nn.Module):
         def forward(self, images):
@@ -141,13 +156,21 @@ def test_a_released_set_of_other_images_is_refused(score, tmp_path):
         score(corrupted=tmp_path)
 
 
+def test_released_folders_of_other_images_with_the_same_names_are_refused(score, tmp_path, write_images):
+    for severity in "12345":
+        write_images(tmp_path / "released" / "fog" / severity / "other", 7, seed=1)
+        (tmp_path / "released" / "fog" / severity / "other").rename(tmp_path / "released" / "fog" / severity / "down")
+    with pytest.raises(contrastive.UserError, match="was not made from"):
+        score(corrupted=tmp_path / "released")
+
+
 def test_compare_gives_paired_differences(finished, untrained, tmp_path):
     config = contrastive.CompareConfig(runs=[untrained, finished.folder, untrained], out=tmp_path / "all.html")
     row = contrastive.compare(config).perturbations["impulse_noise"]
     expected = [np.mean(Report(folder).summary()["accuracy"]["impulse_noise"]) for folder in config.runs]
     assert row.accuracy == pytest.approx(expected)
     assert row.difference[0].value == pytest.approx(expected[1] - expected[0])
-    assert (row.difference[1].low, row.difference[1].high) == (0, 0)
+    assert row.difference[1].value == 0 and -0.2 < row.difference[1].low < 0 < row.difference[1].high < 0.2
     assert contrastive.compare(replace(config, runs=config.runs[:2])).runs == [untrained.name, "run"]
 
 

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from contrastive import UserError
 from contrastive.data.folders import read_folder
 
 
@@ -37,6 +38,25 @@ def test_nested_folders_are_unlabelled_unless_told(layout):
     names = ("2024/may/a.png", "2025/b.png")
     assert {label for label, _ in layout(*names).values()} == {None}
     assert {label for label, _ in layout(*names, labels="folders").values()} == {"2024", "2025"}
+
+
+def test_an_unlabelled_folder_shows_that_its_neighbours_are_classes(layout):
+    assert {label for label, _ in layout("cat/kittens/a.png", "dog/b.png", "Unlabeled images/c.png").values()} == {
+        "cat",
+        "dog",
+        None,
+    }
+
+
+def test_a_class_named_like_a_split_is_never_guessed_at(layout):
+    with pytest.raises(UserError, match="train/ could be a class or a split"):
+        layout("car/a.png", "train/b.png")
+    assert layout(labels="folders") == {"car/a.png": ("car", "train"), "train/b.png": ("train", "train")}
+
+
+def test_test_images_with_no_class_are_mentioned(layout, tmp_path):
+    assert layout("train/cat/a.png", "test/b.png")["test/b.png"] == (None, "test")
+    assert read_folder(tmp_path).notes[0].endswith("nor scored: 1")
 
 
 def test_a_wrapping_folder_does_not_leak_its_test_images(layout):

@@ -50,6 +50,12 @@ def test_identity_ignores_size_and_container(tmp_path, write_images):
     assert decode(first, 16)[1] == decode(tmp_path / "copy.bmp", 32)[1] != decode(second, 16)[1]
 
 
+def test_copies_under_two_classes_are_mentioned(tmp_path, write_classes):
+    assert not load_images(find_images(write_classes(tmp_path, 2)), 32).notes
+    shutil.copy(tmp_path / "down" / "0-000.png", tmp_path / "plain" / "copy.png")
+    assert "plain/copy.png" in load_images(find_images(tmp_path), 32).notes[0]
+
+
 def test_images_are_decoded_once(tmp_path, write_images, monkeypatch):
     write_images(tmp_path, 5)
     first = everything(tmp_path)

@@ -23,6 +23,13 @@ def test_repeating_an_image_does_not_narrow_the_interval():
     assert (estimate.low, estimate.high) == pytest.approx(wilson(correct), abs=0.004)
 
 
+@pytest.mark.parametrize(("count", "accuracy"), [(8, 0.9), (30, 0.95), (200, 0.6)])
+def test_intervals_cover_the_truth_even_on_few_images(count, accuracy):
+    random, bootstrap = np.random.default_rng(0), Bootstrap(count)
+    estimates = [bootstrap.mean(random.random(count) < accuracy) for _ in range(400)]
+    assert np.mean([estimate.low <= accuracy <= estimate.high for estimate in estimates]) > 0.93
+
+
 def test_macro_accuracy_and_calibration_by_hand():
     assert macro_accuracy(np.array([1, 1, 1, 0], bool), np.array([0, 0, 0, 2])) == 0.5
     error = calibration_error(np.array([1, 0, 1, 1], bool), np.array([1.0, 1.0, 0.5, 0.5]))

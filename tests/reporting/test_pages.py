@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from contrastive.data import folders
+from contrastive.data import layout
 from contrastive.reporting import charts
 
 SCRIPT = "<script>alert(1)</script>"
@@ -42,13 +42,15 @@ def test_the_page_is_self_contained_and_in_order(finished):
 def test_a_class_named_like_a_script_stays_text(finished, tmp_path, run_cli):
     """No folder can have that name, for its slash, so the class is renamed in the data's listing and in the run."""
     run = shutil.copytree(
-        finished.folder, tmp_path / "<img src=x>[bold]", ignore=shutil.ignore_patterns("wandb", "robustness.json")
+        finished.folder,
+        tmp_path / "<img src=x>[bold]",
+        ignore=shutil.ignore_patterns("wandb", "robustness.json", "*.html"),
     )
     for file in (run / "run.json", run / "probe.json"):
         file.write_text(file.read_text().replace('"plain"', f'"{SCRIPT}"'))
-    entry = folders._entry
+    entry = layout.Entry
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(folders, "_entry", lambda *a: entry(*a)._replace(label=entry(*a).label.replace("plain", SCRIPT)))
+        patch.setattr(layout, "Entry", lambda name, label, part: entry(name, label.replace("plain", SCRIPT), part))
         run_cli("robustness", "--model", run, "--perturbations", "fog", "occlusion")
     printed = run_cli("compare", run, run, "--out", tmp_path / "both.html")
     report, comparison = Page(run / "report.html"), Page(tmp_path / "both.html")

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import wandb
@@ -31,9 +32,14 @@ def test_an_offline_run_holds_the_curves_and_the_tables_but_no_image(finished):
     assert not [file for file in folder.rglob("*") if file.suffix in (".png", ".jpg", ".html")]
 
 
-@pytest.mark.parametrize(("key", "expected"), [(None, ["offline"]), ("0" * 40, ["online", "offline"])])
-def test_the_mode_follows_the_login_and_failures_end_nothing(key, expected, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("key", "setting", "expected"),
+    [(None, "online", ["offline"]), ("0" * 40, "online", ["online", "offline"]), ("0" * 40, "offline", ["offline"])],
+)
+def test_the_mode_follows_the_login_and_failures_end_nothing(key, setting, expected, tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
+    own = SimpleNamespace(mode=setting, base_url="http://localhost")
+    monkeypatch.setattr(wandb, "setup", lambda: SimpleNamespace(settings=own))
     if key:
         monkeypatch.setenv("WANDB_API_KEY", key)
     modes, said = [], []
