@@ -11,7 +11,7 @@ from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, find_images
 from contrastive.data.splits import Splits
 from contrastive.errors import UserError
-from contrastive.evaluation.probe import ProbeResult, linear_probe, probe_classes
+from contrastive.evaluation.probe import Probe, ProbeResult, probe_classes
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import Encoder
 from contrastive.reporting.tracking import Tracker
@@ -79,10 +79,12 @@ def probe_stage(
 ) -> ProbeResult:
     """Probe a run's encoder, and the `untrained` one beside it; store and show the result."""
     with context.terminal.progress("Probing") as advance:
-        classifier, result = linear_probe(encoder, images, splits, context.accelerator, advance)
+        fitted = Probe(encoder, images, splits, context.accelerator, advance)
+        classifier, result = fitted.classifier, fitted.result()
+        del fitted  # Its features can be most of the memory in use.
     if untrained:
         with context.terminal.progress("Probing the untrained encoder") as advance:
-            _, baseline = linear_probe(untrained, images, splits, context.accelerator, advance)
+            baseline = Probe(untrained, images, splits, context.accelerator, advance)
         result = replace(result, untrained_accuracy=baseline.accuracy)
     history, test = run.provenance().history, images.identities[splits.test]
     result = replace(result, test_images_pretrained_on=int(np.isin(test, history.pretrained).sum()))

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _WITHOUT_VALIDATION = 0.01
 _ITERATIONS = 40
-_SAMPLE = 10_000
+_SAMPLE = 8_000
+_SEARCH_ROWS = 16_000
 
 
 class LogisticRegression:
@@ -20,7 +21,7 @@ class LogisticRegression:
     """
 
     def __init__(self, features: Tensor, classes: int) -> None:
-        sample = features[torch.linspace(0, len(features) - 1, min(len(features), _SAMPLE)).long()].float()
+        sample = features[_spread(len(features), _SAMPLE)].float()
         deviation, self.mean = torch.std_mean(sample, dim=0, correction=0)
         self.scale = deviation + 0.01 * deviation.mean() + 1e-8  # A nearly dead feature must not be blown up.
         sample = self.standardised(sample)
@@ -44,7 +45,7 @@ class LogisticRegression:
         change = standard.new_zeros(len(self.bias), len(whitening)).requires_grad_()
         shift = torch.zeros_like(self.bias, requires_grad=True)
         solver = torch.optim.LBFGS(
-            [change, shift], max_iter=_ITERATIONS, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+            [change, shift], max_iter=_ITERATIONS, tolerance_change=1e-5, line_search_fn="strong_wolfe"
         )
 
         def solution() -> tuple[Tensor, Tensor]:
@@ -53,7 +54,7 @@ class LogisticRegression:
         def objective() -> Tensor:
             solver.zero_grad()
             weight, bias = solution()
-            loss = F.cross_entropy(F.linear(standard, weight, bias), labels) + penalty / 2 * weight.square().sum()
+            loss = F.cross_entropy((weight @ standard.T).T + bias, labels) + penalty / 2 * weight.square().sum()
             loss.backward()
             return loss.detach()
 
@@ -97,16 +98,25 @@ def fit_head(
 def _search_penalty(
     model: LogisticRegression, features: Tensor, labels: Tensor, in_train: Tensor, in_validation: Tensor
 ) -> tuple[float, float]:
-    """Lower the penalty until the validation loss rises. Return the best loss and penalty, and keep that fit."""
+    """Lower the penalty until the validation loss rises. Return the best loss and penalty, and keep that fit.
+
+    Many rows are thinned out for the search. The penalty is then scaled down to weigh as much against all of them.
+    """
     best = (float("inf"), _WITHOUT_VALIDATION, model.weight, model.bias)
     if in_validation.any():
-        in_fit = in_train & ~in_validation
+        rows = (in_train & ~in_validation).nonzero()[:, 0]
+        in_fit = rows[_spread(len(rows), _SEARCH_ROWS)]
         fitted, held = model.standardised(features[in_fit]), model.standardised(features[in_validation])
         for penalty in [each for each in PENALTIES if each <= max(0.01, 1000 / len(fitted))]:
             model.fit(fitted, labels[in_fit], penalty)
             loss = F.cross_entropy(F.linear(held, model.weight, model.bias), labels[in_validation]).item()
             if loss >= best[0]:
                 break
-            best = (loss, penalty, model.weight, model.bias)
+            best = (loss, penalty * (len(in_fit) / len(rows)), model.weight, model.bias)
     loss, penalty, model.weight, model.bias = best
     return loss, penalty
+
+
+def _spread(count: int, most: int) -> Tensor:
+    """At most `most` evenly spaced positions below `count`."""
+    return torch.arange(min(count, most)) * count // min(count, most)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from accelerate import Accelerator
-from torch import nn
 
 from contrastive.data.images import ImageSet
 from contrastive.data.splits import Splits
 from contrastive.errors import UserError
 from contrastive.evaluation.features import extract_features
 from contrastive.evaluation.knn import knn_accuracy
-from contrastive.evaluation.logistic import fit_head
+from contrastive.evaluation.logistic import Fit, fit_head
 from contrastive.evaluation.statistics import Interval, macro_accuracy, wilson
 from contrastive.hardware import on_main
 from contrastive.models.classifier import Classifier
@@ -64,55 +63,66 @@ def probe_classes(images: ImageSet, splits: Splits) -> list[str]:
     return classes
 
 
-def linear_probe(
-    encoder: Encoder,
-    images: ImageSet,
-    splits: Splits,
-    accelerator: Accelerator,
-    progress: Callable[[float], None] | None = None,
-) -> tuple[Classifier, ProbeResult]:
-    """Fit and score a head on `encoder`, which is left as it is. Each image's features are computed once."""
-    classes = probe_classes(images, splits)
-    numbers = np.unique(np.concatenate([splits.train, splits.validation, splits.test]))
-    all_features = extract_features(encoder, images, numbers, accelerator, progress)
+class Probe:
+    """A head fitted on `encoder`, which is left as it is. Each image's features are computed once."""
 
-    def fit_and_score() -> tuple[nn.Linear, ProbeResult]:
-        device = accelerator.device
-        features, labels = (
-            all_features.to(device),
-            torch.as_tensor(images.labels_among(classes, numbers), device=device),
+    def __init__(
+        self,
+        encoder: Encoder,
+        images: ImageSet,
+        splits: Splits,
+        accelerator: Accelerator,
+        progress: Callable[[float], None] | None = None,
+    ) -> None:
+        self.splits, self.accelerator = splits, accelerator
+        classes = probe_classes(images, splits)
+        numbers = np.unique(np.concatenate([splits.train, splits.validation, splits.test]))
+        self.features = extract_features(encoder, images, numbers, accelerator, progress)
+        self.labels = torch.as_tensor(images.labels_among(classes, numbers))
+        self.train, validation, self.test = (
+            torch.as_tensor(np.isin(numbers, part)) for part in (splits.train, splits.validation, splits.test)
         )
-        train, validation, test = (
-            torch.as_tensor(np.isin(numbers, part), device=device)
-            for part in (splits.train, splits.validation, splits.test)
-        )
-        widths = sorted({encoder.map_width, encoder.width})
-        head, penalty, width = fit_head(features, labels, len(classes), train, validation, widths)
-        ranked = head(features[test].float()).topk(min(5, len(classes)), dim=1).indices.cpu().numpy()
-        truth = labels[test].cpu().numpy()
-        pooled = features[:, : encoder.map_width]
-        hits = ranked == truth[:, None]
+
+        def fit() -> Fit:
+            features, labels, *rows = (
+                each.to(accelerator.device) for each in (self.features, self.labels, self.train, validation)
+            )
+            fitted = fit_head(
+                features, labels, len(classes), rows[0], rows[1], sorted({encoder.map_width, encoder.width})
+            )
+            return fitted._replace(head=fitted.head.cpu())
+
+        self.fit = on_main(accelerator, fit)
+        self.classifier = Classifier(encoder, self.fit.head, classes)
+        self.truth = self.labels[self.test].numpy()
+        self.ranked = self.fit.head(self.features[self.test].float()).topk(min(5, len(classes)), dim=1).indices.numpy()
+        self.correct = self.ranked[:, 0] == self.truth
+        self.accuracy = float(self.correct.mean())
+
+    def result(self) -> ProbeResult:
+        """All scores on the test images."""
+        classes, pooled = self.classifier.classes, self.features[:, : self.classifier.encoder.map_width]
         confusion = np.zeros((len(classes), len(classes)), int)
-        np.add.at(confusion, (truth, ranked[:, 0]), 1)
-        return head.cpu(), ProbeResult(
-            accuracy=float(hits[:, 0].mean()),
-            accuracy_interval=wilson(hits[:, 0]),
-            macro_accuracy=macro_accuracy(hits[:, 0], truth),
-            top5_accuracy=float(hits.any(axis=1).mean()),
-            knn_accuracy=knn_accuracy(pooled[train], labels[train], pooled[test], labels[test]),
+        np.add.at(confusion, (self.truth, self.ranked[:, 0]), 1)
+        neighbours = (
+            each[rows].to(self.accelerator.device) for rows in (self.train, self.test) for each in (pooled, self.labels)
+        )
+        return ProbeResult(
+            accuracy=self.accuracy,
+            accuracy_interval=wilson(self.correct),
+            macro_accuracy=macro_accuracy(self.correct, self.truth),
+            top5_accuracy=float((self.ranked == self.truth[:, None]).any(axis=1).mean()),
+            knn_accuracy=on_main(self.accelerator, lambda: knn_accuracy(*neighbours)),
             classes=classes,
-            train_images=len(splits.train),
-            validation_images=len(splits.validation),
-            test_images=len(splits.test),
-            penalty=penalty,
-            features_used=width,
+            train_images=len(self.splits.train),
+            validation_images=len(self.splits.validation),
+            test_images=len(self.splits.test),
+            penalty=self.fit.penalty,
+            features_used=self.fit.width,
             per_class={name: _class_scores(confusion, number) for number, name in enumerate(classes)},
             confusion=confusion.tolist(),
-            test_copies_dropped=splits.copies,
+            test_copies_dropped=self.splits.copies,
         )
-
-    head, result = on_main(accelerator, fit_and_score)
-    return Classifier(encoder, head, classes), result
 
 
 def validation_knn(encoder: Encoder, images: ImageSet, splits: Splits, accelerator: Accelerator) -> dict[str, float]:

@@ -18,7 +18,7 @@ from contrastive import hardware
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, find_images, load_images
 from contrastive.data.splits import History, Splits, split
-from contrastive.evaluation.probe import linear_probe
+from contrastive.evaluation.probe import Probe
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import Encoder
 from contrastive.run import Run
@@ -103,7 +103,7 @@ def _batch_size(accelerator: Accelerator) -> int:
 
 
 def _scores(encoder: nn.Module, images: ImageSet, splits: Splits, accelerator: Accelerator) -> Figures:
-    _, result = linear_probe(encoder, images, splits, accelerator)  # type: ignore[arg-type]
+    result = Probe(encoder, images, splits, accelerator).result()  # type: ignore[arg-type]
     return {"accuracy": result.accuracy, "knn_accuracy": result.knn_accuracy}
 
 

@@ -11,7 +11,7 @@ from contrastive.data.splits import History, split
 from contrastive.evaluation.features import frozen_copy
 from contrastive.evaluation.knn import knn_accuracy
 from contrastive.evaluation.logistic import LogisticRegression, fit_head
-from contrastive.evaluation.probe import linear_probe
+from contrastive.evaluation.probe import Probe
 
 
 def blobs(count, width=20, classes=4, noise=2.0):
@@ -23,7 +23,7 @@ def blobs(count, width=20, classes=4, noise=2.0):
 def test_the_probe_leaves_every_weight_and_statistic_unchanged(labelled, accelerator):
     encoder, images = contrastive.load_encoder("small").train(), load_images(find_images(labelled), 32)
     before = copy.deepcopy(encoder.state_dict())
-    linear_probe(encoder, images, split(images, History()), accelerator)
+    Probe(encoder, images, split(images, History()), accelerator).result()
     assert any("running_mean" in name for name in before) and encoder.training
     torch.testing.assert_close(encoder.state_dict(), before, atol=0, rtol=0)
 
@@ -33,7 +33,8 @@ def test_scores_agree_with_scikit_learn(tmp_path, write_images, accelerator):
         write_images(tmp_path / name, count)
     images = load_images(find_images(tmp_path), 32)
     splits = split(images, History())
-    classifier, result = linear_probe(contrastive.load_encoder("small"), images, splits, accelerator)
+    probe = Probe(contrastive.load_encoder("small"), images, splits, accelerator)
+    classifier, result = probe.classifier, probe.result()
     truth, predicted = images.labels[splits.test], classifier(images.read(splits.test) / 255).argmax(dim=1)
     assert result.accuracy == pytest.approx(metrics.accuracy_score(truth, predicted)) and result.accuracy < 1
     assert result.macro_accuracy == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
