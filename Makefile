@@ -25,4 +25,4 @@ lint: install
 DATA ?= cifar10
 gpu-race: install
 	$(BIN)/python scripts/benchmark.py --data $(DATA) --out runs/gpu-race --parts race \
-		--entrants strongest ours --minutes 3 --shares 1 --peer PEER
+		--entrants strongest ours --minutes 3 --shares 1 --peer sgd 0.1 0.2
