@@ -11,7 +11,7 @@ from torch import Tensor
 
 from contrastive.data import demo, named
 from contrastive.data.cache import cache_folder, decode_once
-from contrastive.data.folders import read_folder
+from contrastive.data.folders import read_folder, walk
 from contrastive.data.layout import Labels
 from contrastive.data.source import Source
 from contrastive.errors import UserError
@@ -52,14 +52,16 @@ class ImageSet:
 
 def find_images(data: str | Path | None, labels: Labels = "auto") -> Source:
     """List the images of a folder, of a named data set or, given None, of the demo."""
-    if data is not None and Path(data).expanduser().exists():
-        return read_folder(Path(data).expanduser(), labels)
-    if data is None or data == demo.NAME:
+    name, folder = str(data or demo.NAME), Path(data or "").expanduser()
+    known = name in (demo.NAME, *named.NAMES)
+    if not (known or folder.exists()):
+        raise UserError(f"{data} does not exist and is not a named data set ({', '.join(named.NAMES)})")
+    if not known or (data and folder.is_dir() and any(walk(folder))):
+        return read_folder(folder, labels)
+    if name == demo.NAME:
         return demo.read_demo()
-    if data in named.NAMES:
-        with FileLock(cache_folder() / f"{data}.lock"):
-            return named.read_named(str(data), cache_folder() / "downloads")
-    raise UserError(f"{data} does not exist and is not a named data set ({', '.join(named.NAMES)})")
+    with FileLock(cache_folder() / f"{name}.lock"):
+        return named.read_named(name, cache_folder() / "downloads")
 
 
 def load_images(source: Source, size: int, progress: Callable[[float], None] | None = None) -> ImageSet:

@@ -8,7 +8,7 @@ import torch
 import torchvision
 from PIL import Image
 
-from contrastive import UserError
+from contrastive import PretrainConfig, UserError
 from contrastive.data import cache
 from contrastive.data.decode import decode
 from contrastive.data.images import NO_LABEL, find_images, load_images
@@ -109,7 +109,7 @@ def test_cifar_by_name_through_torchvision(name, kind, tmp_path, monkeypatch):
     for file, _ in spec.train_list + spec.test_list:
         (folder / file).write_bytes(pickle.dumps({"data": pixels, "labels": [1, 0]}))
     (folder / spec.meta["filename"]).write_bytes(pickle.dumps({spec.meta["key"]: ["plane", "car"]}))
-    images = load_images(find_images(name), 32)
+    images = load_images(find_images(PretrainConfig(data=name).data), 32)
     assert [images.classes[label] for label in images.labels[-2:]] == ["car", "plane"]
     assert images.parts.tolist() == ["train"] * 2 * len(spec.train_list) + ["test"] * 2
     assert (images.read(np.arange(2)).flatten(1).numpy() == pixels).all()
@@ -136,6 +136,14 @@ def test_the_demo_is_mostly_unlabelled_and_keeps_test_digits_apart():
     assert (images.labels == NO_LABEL).sum() == 8000 and (images.parts == "test").sum() == 500
     digits = [name.split("/")[2] for name in images.names if not name.startswith("unlabelled")]
     assert len(set(digits)) == len(digits) == 700
+
+
+def test_a_folder_wins_over_a_name_only_if_it_holds_images(tmp_path, monkeypatch, write_images):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo").mkdir()
+    assert len(find_images(PretrainConfig(data="demo").data).entries) == 8700
+    write_images(tmp_path / "demo", 2)
+    assert len(find_images("demo").entries) == 2 and len(find_images(None).entries) == 8700
 
 
 def test_real_files_in_uncommon_forms(real_data):
