@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import inspect
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
@@ -61,7 +62,9 @@ def parse(kind: type[T], words: Sequence[str], program: str, description: str | 
 
 def _leaves(kind: type, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Each setting under its dotted key, those of the top level first."""
-    fields: dict[str, FieldInfo] = kind.__pydantic_fields__  # type: ignore[attr-defined]
+    fields: dict[str, FieldInfo] = {}
+    for base in reversed(kind.__mro__[:-1]):  # Only the class that declares a field knows its docstring.
+        fields |= {name: vars(base)["__pydantic_fields__"][name] for name in inspect.get_annotations(base)}
     yield from ((prefix + name, info) for name, info in fields.items() if not is_dataclass(info.annotation))
     for name, info in fields.items():
         if isinstance(info.annotation, type) and is_dataclass(info.annotation):

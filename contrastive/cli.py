@@ -1,9 +1,11 @@
 """The `contrastive` command."""
 
+import gc
 import inspect
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import contrastive
 from contrastive.errors import UserError
@@ -29,9 +31,10 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         if name not in contrastive.COMMANDS:
             raise UserError(f"unknown command {name}; choose from {', '.join(contrastive.COMMANDS)}")
-        from contrastive.arguments import parse
+        with _without_collecting():
+            from contrastive.arguments import parse
 
-        command, kind = getattr(contrastive, name), getattr(contrastive, f"{name.title()}Config")
+            command, kind = getattr(contrastive, name), getattr(contrastive, f"{name.title()}Config")
         command(parse(kind, rest, f"contrastive {name}", inspect.getdoc(sys.modules[command.__module__])))
     except (UserError, OSError) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
@@ -41,3 +44,14 @@ def main(words: Sequence[str] | None = None) -> int:
         print(str(stop) or "Stopped", file=sys.stderr)
         return 128 + getattr(stop, "signal", signal.SIGINT)
     return 0
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make millions of objects that live for good. Spare the garbage collector from searching them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

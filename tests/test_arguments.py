@@ -89,4 +89,5 @@ def test_help(command, capsys):
     assert main([]) == 0 and command in capsys.readouterr().out
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert "--out" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "--out" in printed and (command == "compare" or "A folder of images" in printed)

@@ -26,10 +26,12 @@ _MINUTES = 0.25
 
 def run(data: str, results: Results) -> None:
     """Train briefly on folders of JPEGs that are hard links to a few pictures made from the data's images."""
-    startup = results.measure("start-up", _startup, data)["seconds"]
-    print(
-        f"\nFrom `accelerate launch pretrain.py --data {Path(data).name}` to the end of the first step: {startup:.1f} s"
-    )
+    for command in (
+        ["accelerate", "launch", str(Path(__file__).parents[2] / "pretrain.py")],
+        ["contrastive", "pretrain"],
+    ):
+        seconds = results.measure(f"start-up, {command[0]}", _startup, data, command)["seconds"]
+        print(f"From `{command[0]} {command[1]}` to the end of the first step: {seconds:.1f} s")
     rows = []
     for name, (count, shape, size) in _CASES.items():
         figures = results.measure(name, _train_on, data, count, shape, size)
@@ -48,20 +50,17 @@ def run(data: str, results: Results) -> None:
     )
 
 
-def _startup(data: str) -> Figures:
-    """The second of two launches, each of which stops after one step. That step ends in the first row of metrics."""
-    script = Path(__file__).parents[2] / "pretrain.py"
-    for _ in range(2):
+def _startup(data: str, command: list[str]) -> Figures:
+    """The best of three launches that stop after one step. With no labels to check, it ends in a row of metrics."""
+    times = []
+    for _ in range(3):
         with tempfile.TemporaryDirectory() as out:
-            flags = ["--data", data, "--out", out, "--minutes", "1e-6", "--no-evaluate"]
+            flags = ["--data", data, "--labels", "none", "--out", out, "--minutes", "1e-6"]
             start = time.time()
-            subprocess.run(
-                [Path(sys.executable).with_name("accelerate"), "launch", script, *flags],
-                check=True,
-                capture_output=True,
-            )
-            seconds = Path(out, "metrics.jsonl").stat().st_mtime - start
-    return {"seconds": seconds}
+            program = Path(sys.executable).with_name(command[0])
+            subprocess.run([program, *command[1:], *flags], check=True, capture_output=True)
+            times.append(Path(out, "metrics.jsonl").stat().st_mtime - start)
+    return {"seconds": min(times)}
 
 
 def _train_on(data: str, count: int, shape: tuple[int, int], size: int) -> Figures:
