@@ -6,5 +6,6 @@ batch_size: 256
 twin:
   hidden: 2048
 augment:
+  view_scale: 0.75
   crop:
     area: [0.15, 1]

@@ -98,11 +98,15 @@ def _add_flag(parser: argparse.ArgumentParser, key: str, info: FieldInfo) -> Non
             const="false",
             help=argparse.SUPPRESS if default is False else f"The same as {_flag(key)} false.",
         )
-    elif origin in (list, tuple):
+    elif _takes_several(info.annotation):
         parser.add_argument(_flag(key), dest=key, nargs="+", metavar="X", help=text, type=_items, action=_Joined)
     else:
         metavar = "|".join(options) if origin is typing.Literal else "X"
         parser.add_argument(_flag(key), dest=key, metavar=metavar, help=text)
+
+
+def _takes_several(annotation: Any) -> bool:
+    return typing.get_origin(annotation) in (list, tuple) or any(map(_takes_several, typing.get_args(annotation)))
 
 
 def _items(word: str) -> list[str]:

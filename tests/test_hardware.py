@@ -36,7 +36,7 @@ def test_resident_batches_equal_streamed_ones(labelled):
 @needs_cuda
 def test_views_and_model_never_wait_for_the_gpu():
     views, encoder = (
-        contrastive.PretrainConfig().augment.views().cuda(),
+        contrastive.PretrainConfig().augment.views(32).cuda(),
         contrastive.load_encoder("resnet18", 32).cuda().train(),
     )
     images = torch.rand(16, 3, 32, 32, device="cuda")

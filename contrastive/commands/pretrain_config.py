@@ -77,12 +77,14 @@ class PretrainConfig(LearningConfig):
 
 def with_defaults(config: PretrainConfig, count: int, from_hub: bool, accelerator: Accelerator) -> PretrainConfig:
     """Fill in the length, the batch size and the rates, for `count` images at a known `config.image_size`."""
+    size = config.image_size
+    assert size is not None
     processes, on_cpu = accelerator.num_processes, accelerator.device.type == "cpu"
     if count < 2 * processes:
         raise UserError(f"pre-training needs at least {2 * processes} training images, but {config.data} has {count}")
     if config.batch_size and (config.batch_size % processes or config.batch_size < 2 * processes):
         raise UserError(f"batch_size {config.batch_size} does not give {processes} processes equal shares of 2 or more")
-    usual = 128 if on_cpu else 512 if (config.image_size or 0) <= 32 else 256
+    usual = 128 if on_cpu else 512 if size <= 32 else 256
     batch_size = min(config.batch_size or max(usual, 32 * processes), count) // processes * processes
 
     if not (config.epochs or config.minutes):
@@ -95,6 +97,7 @@ def with_defaults(config: PretrainConfig, count: int, from_hub: bool, accelerato
     return replace(
         config,
         batch_size=batch_size,
+        augment=config.augment.for_size(size),
         compile=worth_compiling if config.compile is None else config.compile,
         optimizer=replace(optimizer, rate=rate, weight_decay=decay),
     )

@@ -55,7 +55,7 @@ def preview(config: PreviewConfig) -> Path:
         raise UserError(f"cannot read {source.entries[chosen[0]].name} in {source.origin}: {faults[chosen[0]]}")
 
     augment = config.augment
-    views = replace(augment, erasure=replace(augment.erasure, p=float(augment.erasure.p > 0))).views()
+    views = replace(augment, erasure=replace(augment.erasure, p=float(augment.erasure.p > 0))).views(size)
     with seeded(config.seed), torch.no_grad():
         anchor = views.anchor(images, augment.view_size(size))
         maps = encoder.attention_map(anchor.images)

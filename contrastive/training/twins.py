@@ -69,7 +69,7 @@ class TwinObjective(nn.Module):
     ) -> None:
         super().__init__()
         self.augment = augment
-        self.views = augment.views()
+        self.views = augment.views(encoder.image_size)
         self.branch = Branch(encoder, twin, chunk_size)
         self.twin = copy.deepcopy(self.branch).requires_grad_(False) if twin.weights == "momentum" else None
         self.momentum = twin.momentum

@@ -1,6 +1,6 @@
 """Settings for the training views."""
 
-from dataclasses import asdict, field
+from dataclasses import asdict, field, replace
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
@@ -11,8 +11,8 @@ from contrastive.settings import Share, ShareBounds, settings
 
 @settings
 class CropConfig:
-    area: ShareBounds = (0.3, 1.0)
-    """Bounds of the share of the image that a crop covers."""
+    area: ShareBounds | None = None
+    """Bounds of the share of the image that a crop covers. Default: 0.3 to 1, or less for a view scale under 0.75."""
     max_aspect: Annotated[float, Field(ge=1)] = 1.33
     """Largest ratio between a crop's sides."""
     flip: Share = 0.5
@@ -65,8 +65,8 @@ class NoiseConfig:
 
 @settings
 class AugmentConfig:
-    view_scale: Annotated[float, Field(ge=0.25, le=1)] = 0.75
-    """Side of the training views, as a share of the image size."""
+    view_scale: Annotated[float, Field(ge=0.25, le=1)] | None = None
+    """Side of the training views, as a share of the image size. Default: a half, but at least 24 px."""
     erase_after: Share = 0.1
     """Share of the run that passes before attention maps are trusted and erasure starts."""
     crop: CropConfig = field(default_factory=CropConfig)
@@ -74,10 +74,17 @@ class AugmentConfig:
     color: ColorConfig = field(default_factory=ColorConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
 
-    def views(self) -> TwinViews:
+    def for_size(self, image_size: int) -> "AugmentConfig":
+        """These settings with the defaults that depend on the image size. Smaller views take smaller crops."""
+        scale = self._scale(image_size)
+        largest = min(1, scale / 0.75)
+        area = self.crop.area or (round(0.3 * largest, 2), round(largest, 2))
+        return replace(self, view_scale=scale, crop=replace(self.crop, area=area))
+
+    def views(self, image_size: int) -> TwinViews:
         """The module that makes these views."""
         return TwinViews(
-            RandomCrop(**asdict(self.crop)),
+            RandomCrop(**asdict(self.for_size(image_size).crop)),
             ColorLoss(**asdict(self.color)),
             AttentionErasure(**asdict(self.erasure)),
             GaussianNoise(**asdict(self.noise)),
@@ -85,10 +92,13 @@ class AugmentConfig:
 
     def view_size(self, image_size: int) -> int:
         """The side of a view in pixels: a multiple of 8."""
-        return max(16, 8 * round(self.view_scale * image_size / 8))
+        return max(16, 8 * round(self._scale(image_size) * image_size / 8))
 
     def in_use(self) -> list[str]:
         """The names of the augmentations that are switched on."""
         color = max(self.color.p, self.color.fade, self.color.gray, self.color.drop_channel)
-        odds = {"crop": 1 - self.crop.area[0], "erasure": self.erasure.p, "color": color, "noise": self.noise.p}
+        odds = {"crop": self.crop.area != (1, 1), "erasure": self.erasure.p, "color": color, "noise": self.noise.p}
         return [name for name, p in odds.items() if p > 0]
+
+    def _scale(self, image_size: int) -> float:
+        return self.view_scale or min(1, max(0.5, 24 / image_size))

@@ -122,7 +122,7 @@ def _peer_step(scratch: Path, size: int) -> Figures:
 
 
 def _both_views(config: "contrastive.PretrainConfig", batch: torch.Tensor, feature_maps: torch.Tensor) -> None:
-    views, images = config.augment.views(), batch / 255
+    views, images = config.augment.views(batch.shape[-1]), batch / 255
     anchor = views.anchor(images, config.augment.view_size(batch.shape[-1]))
     views.partner(images, anchor, activation_map(feature_maps))
 

@@ -150,6 +150,13 @@ def test_muon_steps_along_the_orthogonalised_gradient(native, monkeypatch):
         assert F.cosine_similarity(-parameter.flatten(), (left @ right).flatten(), dim=0) > 0.97
 
 
+@pytest.mark.parametrize(("size", "view", "area"), [(16, 16, (0.3, 1)), (32, 24, (0.3, 1)), (64, 32, (0.2, 0.67))])
+def test_views_and_crops_follow_the_image_size_unless_given(size, view, area):
+    assert (AugmentConfig().view_size(size), AugmentConfig().views(size).crop.area) == (view, area)
+    given = AugmentConfig(view_scale=1, crop={"area": (0.5, 0.6)})
+    assert (given.view_size(size), given.views(size).crop.area) == (size, (0.5, 0.6))
+
+
 def test_the_rate_rises_holds_and_falls_to_zero():
     factors = [OptimizerConfig(warmup=0.1, decay=0.5).rate_factor(progress) for progress in (0, 0.2, 0.5, 0.75, 1)]
     assert factors == pytest.approx([0.05, 1, 1, 0.5, 0])
