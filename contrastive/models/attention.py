@@ -1,7 +1,6 @@
 """Self-attention over a feature map, and the two ways to pool one."""
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 _HEADS = 4
 
@@ -19,7 +18,8 @@ class SelfAttention(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norm(positions)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(query, key, value)
+        # Written out, since the fused kernel is several times slower on a CPU for so few positions.
+        mixed = (query @ key.mT * query.shape[-1] ** -0.5).softmax(dim=-1) @ value
         return positions + self.out(mixed.transpose(1, 2).flatten(2))
 
 
