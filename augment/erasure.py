@@ -8,7 +8,43 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class AttentionErasure(nn.Module):
+class Erasure(nn.Module):
+    """Hide some cells of a grid over each image. Subclasses choose which."""
+
+    def __init__(self, p: float, share: tuple[float, float], cells: int) -> None:
+        super().__init__()
+        if not 0 <= share[0] < share[1] <= 1:
+            raise ValueError(f"share must be two rising numbers between 0 and 1, not {share}")
+        self.p = p
+        self.share = share
+        self.cells = cells
+
+    def forward(self, images: Tensor, maps: Tensor | None = None) -> Tensor:
+        """Erase part of float images (N, C, H, W) in [0, 1], given their attention `maps` (N, h, w) or not."""
+        return self.cover(images, self.choose(images.new_ones(len(images), 1, 1) if maps is None else maps))
+
+    def choose(self, maps: Tensor) -> Tensor:
+        """Draw the cells to erase: maps (N, h, w) to a boolean mask (N, cells, cells)."""
+        raise NotImplementedError
+
+    def cover(self, images: Tensor, mask: Tensor) -> Tensor:
+        """Fill the masked cells."""
+        pixels = F.interpolate(mask[:, None].to(images.dtype), images.shape[-2:], mode="nearest-exact")
+        return images.lerp(self.fill(images), pixels)
+
+    def fill(self, images: Tensor) -> Tensor:
+        """For each image, a flat colour or the batch's previous image, at even odds.
+
+        One fixed fill would teach the encoder nothing about other occluders.
+        """
+        count, channels = images.shape[:2]
+        flat, level = torch.rand(2, count, 1, 1, 1, device=images.device, dtype=images.dtype)
+        tint = torch.rand(count, channels, 1, 1, device=images.device, dtype=images.dtype) - 0.5
+        color = (1.4 * level - 0.2 + 0.5 * tint).clamp(0, 1)
+        return images.roll(1, dims=0).lerp_(color, ((flat < 0.5) | (count == 1)).to(images.dtype))
+
+
+class AttentionErasure(Erasure):
     """Hide a compact region that holds a bounded share of the attention.
 
     The image is divided into cells, each scored by its share of the attention. Two thresholds sort them:
@@ -34,21 +70,15 @@ class AttentionErasure(nn.Module):
         background: float = 0.5,
         cells: int = 8,
     ) -> None:
-        super().__init__()
-        if not 0 <= share[0] < share[1] <= 1:
-            raise ValueError(f"share must be two rising numbers between 0 and 1, not {share}")
+        super().__init__(p, share, cells)
         self.attention = attention
-        self.p = p
-        self.share = share
         self.background = background
-        self.cells = cells
 
     def forward(self, images: Tensor, maps: Tensor | None = None) -> Tensor:
-        """Erase part of float images (N, C, H, W) in [0, 1], guided by `maps` (N, h, w)."""
-        if maps is None:
+        if maps is None and self.attention:
             with torch.no_grad():
-                maps = self.attention(images) if self.attention else images.new_ones(len(images), 1, 1)
-        return self.cover(images, self.choose(maps))
+                maps = self.attention(images)
+        return super().forward(images, maps)
 
     def scores(self, maps: Tensor) -> Tensor:
         """Each cell's share of the attention: (N, h, w) to (N, cells, cells)."""
@@ -56,7 +86,6 @@ class AttentionErasure(nn.Module):
         return cells / cells.sum(dim=(1, 2), keepdim=True)
 
     def choose(self, maps: Tensor) -> Tensor:
-        """Draw the cells to erase: maps (N, h, w) to a boolean mask (N, cells, cells)."""
         scores = self.scores(maps).flatten(1)
         low, high = self.share
         erasable = scores <= high - low
@@ -77,16 +106,3 @@ class AttentionErasure(nn.Module):
         taken = (total - ordered < low + amount * (high - low)) & (total <= high)
         mask = torch.zeros_like(taken).scatter(1, order, taken) & erasable
         return (mask & (chosen < self.p) & (total[:, -1:] >= low)).view(-1, self.cells, self.cells)
-
-    def cover(self, images: Tensor, mask: Tensor) -> Tensor:
-        """Fill the masked cells with a flat colour or a part of the batch's previous image, at even odds.
-
-        One fixed fill would teach the encoder nothing about other occluders.
-        """
-        count, channels = images.shape[:2]
-        flat, level = torch.rand(2, count, 1, 1, 1, device=images.device, dtype=images.dtype)
-        tint = torch.rand(count, channels, 1, 1, device=images.device, dtype=images.dtype) - 0.5
-        color = (1.4 * level - 0.2 + 0.5 * tint).clamp(0, 1)
-        fill = images.roll(1, dims=0).lerp_(color, ((flat < 0.5) | (count == 1)).to(images.dtype))
-        pixels = F.interpolate(mask[:, None].to(images.dtype), images.shape[-2:], mode="nearest-exact")
-        return images.lerp(fill, pixels)

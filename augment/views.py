@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from augment.color import ColorLoss
 from augment.crop import RandomCrop, carry_map
-from augment.erasure import AttentionErasure
+from augment.erasure import Erasure
 from augment.noise import GaussianNoise
 
 
@@ -34,7 +34,7 @@ class TwinViews(nn.Module):
     erasure, so the maps are always current and cost no pass of their own.
     """
 
-    def __init__(self, crop: RandomCrop, color: ColorLoss, erasure: AttentionErasure, noise: GaussianNoise) -> None:
+    def __init__(self, crop: RandomCrop, color: ColorLoss, erasure: Erasure, noise: GaussianNoise) -> None:
         super().__init__()
         self.crop = crop
         self.color = color

@@ -40,24 +40,45 @@ def parse(kind: type[T], words: Sequence[str], program: str, description: str | 
     )
     for key, info in leaves.items():
         _add_flag(parser, key, info)
-    given, unknown = parser.parse_known_args([_with_hyphens(word) for word in words])
+    words = [_with_hyphens(word) for word in words]
+    for key in {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}:
+        if key not in leaves and _is_known(key, leaves):
+            parser.add_argument(_flag(key), dest=key, nargs="+", action=_OneOrSeveral, help=argparse.SUPPRESS)
+    given, unknown = parser.parse_known_args(words)
     strays = [word.partition("=")[0] for word in unknown if word.startswith("--")]
     faults = [_unknown(word, [_flag(key) for key in leaves]) for word in strays]
     if unknown and not strays:
         raise UserError(f"{unknown[0]} needs a flag before it; see {program} --help")
 
     flags = {key: _from_text(value) for key, value in vars(given).items() if key != "config" and value != []}
+    files = [_read_file(Path(name), leaves, faults) for name in getattr(given, "config", [])]
+    return build(kind, *files, flags, faults=faults)
+
+
+def build(kind: type[T], *layers: dict[str, Any], faults: Sequence[str] = ()) -> T:
+    """Settings of the class `kind` from values under dotted keys. Later layers win. All faults are raised at once."""
+    leaves = dict(_leaves(kind))
     values: dict[str, Any] = {}
-    for layer in [*(_read_file(Path(name), leaves, faults) for name in getattr(given, "config", [])), flags]:
+    for layer in layers:
         replaced = _LENGTHS if any(layer.get(key) for key in _LENGTHS) else ()
         values = {key: value for key, value in values.items() if key not in replaced} | layer
+    faults = [*faults, *(_unknown(key, list(leaves)) for key in values if not _is_known(key, leaves))]
     try:
-        config = TypeAdapter(kind).validate_python(_nested(values))
+        config = TypeAdapter(kind).validate_python(_nested({k: v for k, v in values.items() if _is_known(k, leaves)}))
     except ValidationError as error:
         faults.append(_explain(error, leaves))
     if faults:
         raise UserError("; ".join(faults))
     return config
+
+
+def _is_open(info: FieldInfo | None) -> bool:
+    """Whether a setting is a group of any keys, such as a sweep's grid."""
+    return info is not None and typing.get_origin(info.annotation) is dict
+
+
+def _is_known(key: str, leaves: dict[str, FieldInfo]) -> bool:
+    return key in leaves or _is_open(leaves.get(key.partition(".")[0]))
 
 
 def _leaves(kind: type, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -98,6 +119,8 @@ def _add_flag(parser: argparse.ArgumentParser, key: str, info: FieldInfo) -> Non
             const="false",
             help=argparse.SUPPRESS if default is False else f"The same as {_flag(key)} false.",
         )
+    elif _is_open(info):
+        parser.add_argument(_flag(key) + ".KEY", dest=key, metavar="X", help=info.description)
     elif _takes_several(info.annotation):
         parser.add_argument(_flag(key), dest=key, nargs="+", metavar="X", help=text, type=_items, action=_Joined)
     else:
@@ -119,6 +142,11 @@ class _Joined(argparse.Action):
         setattr(namespace, self.dest, [item for items in values for item in items])
 
 
+class _OneOrSeveral(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, values if len(values) > 1 else values[0])
+
+
 def _from_text(value: Any) -> Any:
     if value == "":
         raise UserError("a flag was given an empty value")
@@ -134,13 +162,14 @@ def _read_file(path: Path, leaves: dict[str, FieldInfo], faults: list[str]) -> d
     if not isinstance(content, dict | None):
         raise UserError(f"{path} must hold lines of `name: value`")
     values: dict[str, Any] = {}
-    for key, value in _dotted(content or {}):
+    for key, value in dotted(content or {}):
         if key in values:
             raise UserError(f"{path} sets {key} twice")
-        if not (value is None and any(leaf.startswith(key + ".") for leaf in leaves)):
+        is_group = _is_open(leaves.get(key)) or any(leaf.startswith(key + ".") for leaf in leaves)
+        if not (value is None and is_group):
             values[key] = value
-    faults += [f"{path}: {_unknown(key, list(leaves))}" for key in values if key not in leaves]
-    return {key: value for key, value in values.items() if key in leaves}
+    faults += [f"{path}: {_unknown(key, list(leaves))}" for key in values if not _is_known(key, leaves)]
+    return {key: value for key, value in values.items() if _is_known(key, leaves)}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -162,10 +191,14 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _dotted(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def dotted(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings under dotted keys. An empty group gives None."""
     for name, value in values.items():
         key = prefix + str(name).replace("-", "_")
-        yield from _dotted(value, key + ".") if isinstance(value, dict) else [(key, value)]
+        if isinstance(value, dict):
+            yield from dotted(value, key + ".") if value else [(key, None)]
+        else:
+            yield key, value
 
 
 def _nested(values: dict[str, Any]) -> dict[str, Any]:
@@ -174,7 +207,9 @@ def _nested(values: dict[str, Any]) -> dict[str, Any]:
         *groups, name = key.split(".")
         branch = tree
         for group in groups:
-            branch = branch.setdefault(group, {})
+            if not isinstance(branch.get(group), dict):
+                branch[group] = {}
+            branch = branch[group]
         branch[name] = value
     return tree
 

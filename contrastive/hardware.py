@@ -36,7 +36,7 @@ def start(config: HardwareConfig) -> Accelerator:
         os.environ["ACCELERATE_USE_CPU"] = "true"  # Without it, the ranks would train independently.
     device = PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true").device
     atexit.register(PartialState().destroy_process_group)
-    torch.set_num_threads(config.threads or _threads())
+    torch.set_num_threads(config.threads or default_threads())
     _keep_freed_memory()
     torch.backends.cudnn.benchmark = True
     precision = _fastest_precision(device) if config.precision == "auto" else config.precision
@@ -110,8 +110,8 @@ def _local_processes() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
-def _threads() -> int:
-    """Launchers set OMP_NUM_THREADS=1 unasked, so under one that value says nothing of the user's wish."""
+def default_threads() -> int:
+    """This process's share of the cores. Launchers set OMP_NUM_THREADS=1 unasked, so under one that is overruled."""
     launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_WORLD_SIZE" in os.environ
     if "OMP_NUM_THREADS" in os.environ and not (launched and os.environ["OMP_NUM_THREADS"] == "1"):
         return torch.get_num_threads()

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import torch
 
+from contrastive.data.decode import native_size
+from contrastive.data.source import Source
 from contrastive.hardware import seeded
 from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import SMALL, Architecture, Encoder, Pooling
@@ -43,10 +45,10 @@ class EncoderSource:
             return trained_size(self.name.removeprefix(HUB))
         return None
 
-    def default_size(self, native_size: int, device: torch.device) -> int:
+    def default_size(self, source: Source, device: torch.device) -> int:
         """Its own size, or else the images' size, as far as the hardware can afford it."""
         largest = 64 if device.type == "cpu" else 224
-        return self.own_size() or max(32, min(8 * round(native_size / 8), largest))
+        return self.own_size() or max(32, min(8 * round(native_size(source) / 8), largest))
 
     def provenance(self) -> Provenance:
         if self.run:

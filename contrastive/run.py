@@ -221,19 +221,21 @@ class Run:
     def encoder(self) -> Encoder:
         encoder = Encoder(self.architecture())
         if not self.has_encoder():
-            raise UserError(f"{self.folder} has no encoder yet; finish its pre-training with --resume")
+            raise UserError(f"{self.folder} has no encoder yet; finish its training with --resume")
         encoder.load_state_dict(self._weights(_ENCODER))
         return encoder.eval()
 
-    def save_head(self, classifier: Classifier, scores: dict[str, Any]) -> None:
-        _write_json(self.folder / _MANIFEST, self._manifest() | {"classes": classifier.classes})
+    def save_head(self, classifier: Classifier, scores: dict[str, Any], augmentations: list[str]) -> None:
+        """Store a head, with its scores and the augmentations that it alone was fitted with."""
+        of_head = {"classes": classifier.classes, "head_augmentations": augmentations}
+        _write_json(self.folder / _MANIFEST, self._manifest() | of_head)
         _write_json(self.folder / _PROBE, scores)
         _write_weights(self.folder / _HEAD, classifier.head)
 
     def probe_scores(self) -> dict[str, Any]:
         return json.loads((self.folder / _PROBE).read_text())
 
-    def classifier(self) -> Classifier:
+    def classifier(self) -> StoredClassifier:
         encoder = self.encoder()
         if not self.has_head():
             raise UserError(f"{self.folder} has an encoder but no classifier; train one with `contrastive probe`")
@@ -241,7 +243,10 @@ class Run:
         head = nn.Linear(encoder.width, len(classes))
         head.load_state_dict(self._weights(_HEAD))
         classifier = StoredClassifier(encoder, head, classes)
-        classifier.provenance = self.provenance()
+        classifier.provenance = known = self.provenance()
+        if known.augmentations is not None:
+            used = sorted({*known.augmentations, *self._manifest()["head_augmentations"]})
+            classifier.provenance = Provenance(used, known.history)
         return classifier.eval()
 
     def log(self, row: dict[str, Any]) -> None:

@@ -1,10 +1,11 @@
 """How settings are declared: keyword-only dataclasses that validate their values and reject unknown keys."""
 
+from collections.abc import Collection
 from dataclasses import field
 from pathlib import Path
-from typing import Annotated, TypeVar, dataclass_transform
+from typing import Annotated, Any, TypeVar, dataclass_transform
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 T = TypeVar("T")
@@ -15,6 +16,18 @@ def settings(cls: type[T]) -> type[T]:
     """Make `cls` a frozen, validated dataclass. The docstring under each field is its `--help` text."""
     rules = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True)
     return dataclass(cls, kw_only=True, frozen=True, config=rules)  # type: ignore[return-value]
+
+
+def differences(before: dict[str, Any], now: dict[str, Any], ignored: Collection[str] = (), prefix: str = "") -> str:
+    """What changed between two nested sets of settings, in words; empty if nothing did."""
+    changes = [
+        differences(before.get(key, {}), value, prefix=f"{prefix}{key}.")
+        if isinstance(value, dict)
+        else f"{prefix}{key} was {before.get(key)}, is now {value}"
+        for key, value in now.items()
+        if key not in ignored and before.get(key) != value
+    ]
+    return "; ".join(filter(None, changes))
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -33,6 +46,9 @@ def with_suffix(suffix: str) -> AfterValidator:
 
     return AfterValidator(check)
 
+
+listed = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+"""Lets a single value stand for a list of one."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 ShareBounds = Annotated[tuple[Share, Share], AfterValidator(_ordered)]

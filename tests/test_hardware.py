@@ -23,14 +23,14 @@ def test_a_launcher_s_one_thread_is_overruled_but_the_user_s_is_not(environment,
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     for name, value in (environment | {"OMP_NUM_THREADS": "1"}).items():
         monkeypatch.setenv(name, value)
-    assert hardware._threads() == expected
+    assert hardware.default_threads() == expected
 
 
 @needs_cuda
 def test_resident_batches_equal_streamed_ones(labelled):
     batches = Batches(load_images(find_images(labelled), 32), torch.arange(40).numpy(), 8, seed=0)
     resident, streamed = (feed(3, torch.device("cuda")) for feed in (batches._resident, batches._streamed))
-    assert all(torch.equal(next(resident), next(streamed)) for _ in range(8))
+    assert all(all(map(torch.equal, next(resident), next(streamed))) for _ in range(8))
 
 
 @needs_cuda

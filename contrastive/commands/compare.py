@@ -1,5 +1,6 @@
 """Put runs side by side, with paired differences."""
 
+import re
 from dataclasses import field
 from pathlib import Path
 from typing import Annotated
@@ -10,14 +11,17 @@ from contrastive.evaluation.predictions import Predictions
 from contrastive.evaluation.robustness import TestSet
 from contrastive.reporting.pages import comparison_page
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import Report, write_whole
+from contrastive.run import Report, Run, write_whole
 from contrastive.settings import settings, with_suffix
+
+SEED_SUFFIX = "-seed"
 
 
 @settings
 class CompareConfig:
     runs: list[Path] = field(default_factory=list)
-    """Run folders, or folders of reports. Differences are from the first."""
+    """Run folders, or folders of reports. Differences are from the first.
+    Those named NAME-seed0, NAME-seed1, ... are averaged."""
     out: Annotated[Path, with_suffix(".html")] = Path("comparison.html")
     """The page to write."""
 
@@ -44,8 +48,8 @@ def compare(config: CompareConfig) -> Comparison:
     names = [folder.resolve().name for folder in config.runs]
     names = names if len(set(names)) == len(names) else [str(folder) for folder in config.runs]
     entrants = [
-        Entrant(name, Predictions(**offer[chosen].predictions()), offer[chosen].summary()["training_augmentations"])
-        for name, offer in zip(names, offers, strict=True)
+        _entrant(re.sub(SEED_SUFFIX + r"\d+$", "", name), Run(folder), offer[chosen])
+        for name, folder, offer in zip(names, config.runs, offers, strict=True)
     ]
     comparison = compare_predictions(entrants, _test_set(offers[0][chosen]))
     write_whole(config.out.expanduser(), comparison_page(comparison))
@@ -53,6 +57,12 @@ def compare(config: CompareConfig) -> Comparison:
     terminal.show_comparison(comparison)
     terminal.say(f"Comparison: {config.out}")
     return comparison
+
+
+def _entrant(name: str, run: Run, report: Report) -> Entrant:
+    validated = run.probe_scores()["validation_accuracy"] if run.has_head() else None
+    augmentations = report.summary()["training_augmentations"]
+    return Entrant(name, Predictions(**report.predictions()), augmentations, validated, run.metrics())
 
 
 def _reports_by_test_set(folder: Path) -> dict[str, Report]:

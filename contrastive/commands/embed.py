@@ -6,7 +6,6 @@ from typing import Annotated
 import numpy as np
 
 from contrastive.commands.context import Context, DataCommandConfig
-from contrastive.data.decode import native_size
 from contrastive.data.images import find_images
 from contrastive.evaluation.features import extract_features
 from contrastive.loading import EncoderSource
@@ -28,7 +27,7 @@ def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
     context = Context(config.hardware)
     source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
-    size = config.image_size or origin.default_size(native_size(source), context.accelerator.device)
+    size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder, images = origin.load(size), context.load(source, size)
     with context.terminal.progress("Embedding") as advance:
         features = extract_features(encoder, images, np.arange(len(images.names)), context.accelerator, advance)

@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from augment.crop import resample
 from contrastive.commands.context import Context, DataCommandConfig
 from contrastive.data.cache import decode_many
-from contrastive.data.decode import native_size
 from contrastive.data.images import find_images
 from contrastive.errors import UserError
 from contrastive.hardware import seeded
@@ -46,7 +45,7 @@ def preview(config: PreviewConfig) -> Path:
     source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
     if config.data and config.out.expanduser().resolve().is_relative_to(config.data.expanduser().resolve()):
         raise UserError(f"{config.out} would become one of the images; choose an --out outside {config.data}")
-    size = config.image_size or origin.default_size(native_size(source), context.accelerator.device)
+    size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder = origin.load(size, config.seed)
     chosen = np.random.default_rng(config.seed).permutation(len(source.entries))[: 4 * config.count].tolist()
     pixels, _, faults = decode_many(source, chosen, size)

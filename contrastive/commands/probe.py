@@ -1,22 +1,26 @@
 """Train a linear classifier on a frozen encoder."""
 
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, field, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from pydantic import NonNegativeInt
+from torch import nn
 
 from contrastive.commands.context import Context, LearningConfig, command_line, plain
-from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, find_images
 from contrastive.data.splits import Splits
 from contrastive.errors import UserError
-from contrastive.evaluation.probe import Probe, ProbeResult, probe_classes
+from contrastive.evaluation.probe import LabelledFeatures, ProbeResult, probe_classes
 from contrastive.loading import EncoderSource
+from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import Encoder
 from contrastive.reporting.tracking import Tracker
 from contrastive.run import Run
 from contrastive.settings import ImageSize, Seed, settings
+from contrastive.training.views import AugmentConfig
 
 
 @settings
@@ -31,13 +35,16 @@ class ProbeConfig(LearningConfig):
     """Side in pixels that images are resized to. Default: what the encoder was trained at."""
     seed: Seed = 0
     """Seed of an untrained encoder's weights."""
+    views: NonNegativeInt = 0
+    """Augmented views of each labelled image to fit the head on, beside the image itself. They are not cropped."""
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
 
 
 def probe(config: ProbeConfig) -> ProbeResult:
     """Fit a head, score it on the test images, and write a run folder with the classifier."""
     context = Context(config.hardware)
     source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
-    size = config.image_size or origin.default_size(native_size(source), context.accelerator.device)
+    size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder, provenance = origin.load(size, config.seed), origin.provenance()
     images = context.load(source, size)
     splits = config.splits(images, provenance.history)
@@ -61,7 +68,7 @@ def probe(config: ProbeConfig) -> ProbeResult:
 
         context.on_main(prepare)
         with context.tracking(config.wandb, run.folder, config) as tracker:
-            result = probe_stage(context, run, tracker, encoder, images, splits)
+            result = probe_stage(context, run, tracker, images, splits, config.augment, config.views)
     context.terminal.say(
         f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder, data=config.data)
     )
@@ -72,28 +79,53 @@ def probe_stage(
     context: Context,
     run: Run,
     tracker: Tracker,
-    encoder: Encoder,
     images: ImageSet,
     splits: Splits,
+    augment: AugmentConfig,
+    views: int,
     untrained: Encoder | None = None,
 ) -> ProbeResult:
     """Probe a run's encoder, and the `untrained` one beside it; store and show the result."""
-    with context.terminal.progress("Probing") as advance:
-        fitted = Probe(encoder, images, splits, context.accelerator, advance)
-        classifier, result = fitted.classifier, fitted.result()
-        del fitted  # Its features can be most of the memory in use.
+
+    def features_of(encoder: Encoder, title: str) -> LabelledFeatures:
+        with context.terminal.progress(title) as advance:
+            features = LabelledFeatures(encoder, images, splits, context.accelerator, advance)
+        if views:
+            parts = augment.views(images.size).to(context.accelerator.device)
+            with context.terminal.progress("Encoding views") as advance:
+                features.add_views(nn.Sequential(parts.color, parts.erasure, parts.noise), views, advance)
+        return features
+
+    baseline = None
     if untrained:
-        with context.terminal.progress("Probing the untrained encoder") as advance:
-            baseline = Probe(untrained, images, splits, context.accelerator, advance)
-        result = replace(result, untrained_accuracy=baseline.accuracy)
-    history, test = run.provenance().history, images.identities[splits.test]
+        features = features_of(untrained, "Probing the untrained encoder")
+        baseline = features.accuracy(features.fit().head)
+        del features  # They can be most of the memory in use.
+    features = features_of(run.encoder(), "Probing")
+    fit = features.fit()
+    result = replace(features.scores(fit), untrained_accuracy=baseline, few_labels=features.few_labels())
+    used = [name for name in augment.in_use() if views and name != "crop"]
+    return store_classifier(context, run, tracker, features, fit.head, result, used)
+
+
+def store_classifier(
+    context: Context,
+    run: Run,
+    tracker: Tracker,
+    features: LabelledFeatures,
+    head: nn.Linear,
+    result: ProbeResult,
+    augmentations: Sequence[str] = (),
+) -> ProbeResult:
+    """Store a head with its scores and the images behind it, and show the scores."""
+    identities, splits = features.images.identities, features.splits
+    history, test = run.provenance().history, identities[splits.test]
     result = replace(result, test_images_pretrained_on=int(np.isin(test, history.pretrained).sum()))
 
     def save() -> None:
-        run.save_history(
-            replace(history, fitted=images.identities[np.union1d(splits.train, splits.validation)], held_out=test)
-        )
-        run.save_head(classifier, asdict(result))
+        fitted = identities[np.union1d(splits.train, splits.validation)]
+        run.save_history(replace(history, fitted=fitted, held_out=test))
+        run.save_head(Classifier(features.encoder, head, features.classes), asdict(result), list(augmentations))
 
     context.on_main(save)
     context.terminal.show_probe(result)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import xxhash
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import PositiveInt
 
 from contrastive.commands.context import Context
 from contrastive.data.decode import native_size
@@ -25,16 +25,14 @@ from contrastive.evaluation.suites import GROUPS, Suite, expand_names, generated
 from contrastive.reporting.pages import report_page
 from contrastive.reporting.tracking import Tracker
 from contrastive.run import Provenance, Report, Run
-from contrastive.settings import ImageSize, Seed, settings
-
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+from contrastive.settings import ImageSize, Seed, listed, settings
 
 
 @settings
 class ReportConfig:
     test_images: PositiveInt | Literal["all"] = 1000
     """Size of the stratified sample of test images, or all."""
-    perturbations: Names = field(default_factory=lambda: ["standard", "extra", "beyond"])
+    perturbations: Annotated[list[str], listed] = field(default_factory=lambda: ["standard", "extra", "beyond"])
     """Names of perturbations, or of their groups: standard, extra, beyond, adversarial."""
     attacks: bool = False
     """Add FGSM and PGD, which are slow."""
@@ -86,7 +84,7 @@ class Candidate:
     def of_run(cls, run: Run, context: Context) -> "Candidate":
         classifier = run.classifier()
         subject = Subject(classifier, classifier.classes, classifier.image_size, context.accelerator)
-        return cls(run.folder.resolve().name, subject, run.provenance(), run.probe_scores(), run.metrics())
+        return cls(run.folder.resolve().name, subject, classifier.provenance, run.probe_scores(), run.metrics())
 
 
 class ReportPlan:

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.images import ImageSet
+from contrastive.data.images import NO_LABEL, ImageSet
 from contrastive.hardware import free_memory
 
 _AHEAD = 3
+
+Feed = Iterator[tuple[Tensor, Tensor]]
 
 
 class Batches:
@@ -23,20 +25,29 @@ class Batches:
     Args:
         numbers: The images to train on.
         size: Images in a step over all processes; this process gets every `processes`-th from `rank` on.
+        labels: One for each of `numbers`, if they are needed.
     """
 
     def __init__(
-        self, images: ImageSet, numbers: np.ndarray, size: int, seed: int, rank: int = 0, processes: int = 1
+        self,
+        images: ImageSet,
+        numbers: np.ndarray,
+        size: int,
+        seed: int,
+        rank: int = 0,
+        processes: int = 1,
+        labels: np.ndarray | None = None,
     ) -> None:
         self.images = images
         self.numbers = numbers
+        self.labels = torch.as_tensor(np.full(len(numbers), NO_LABEL) if labels is None else labels)
         self.size = size
         self.seed = seed
         self.share = slice(rank, None, processes)
         self.per_epoch = len(numbers) // size
 
-    def from_step(self, step: int, device: torch.device) -> Iterator[Tensor]:
-        """Endless uint8 batches (size / processes, 3, H, W) on `device`."""
+    def from_step(self, step: int, device: torch.device) -> Feed:
+        """Endless uint8 batches (size / processes, 3, H, W), and their labels, on `device`."""
         fits = len(self.numbers) * 3 * self.images.size**2 < free_memory(device) / 3
         return self._resident(step, device) if device.type == "cuda" and fits else self._streamed(step, device)
 
@@ -48,26 +59,27 @@ class Batches:
             batches = order[: self.per_epoch * self.size].reshape(self.per_epoch, self.size)
             yield batches[done if epoch == first else 0 :, self.share]
 
-    def _resident(self, step: int, device: torch.device) -> Iterator[Tensor]:
-        size = self.images.size
+    def _resident(self, step: int, device: torch.device) -> Feed:
+        size, labels = self.images.size, self.labels.to(device)
         pixels = torch.empty(len(self.numbers), 3, size, size, dtype=torch.uint8, device=device)
         for first in range(0, len(self.numbers), 4096):
             pixels[first : first + 4096] = self.images.read(self.numbers[first : first + 4096])
         for epoch in self._epochs(step):
             for positions in torch.tensor(epoch).to(device, non_blocking=True):
-                yield pixels[positions]
+                yield pixels[positions], labels[positions]
 
-    def _streamed(self, step: int, device: torch.device) -> Iterator[Tensor]:
-        def read(positions: np.ndarray) -> Tensor:
-            pixels = self.images.read(self.numbers[positions])
+    def _streamed(self, step: int, device: torch.device) -> Feed:
+        def read(positions: np.ndarray) -> tuple[Tensor, Tensor]:
+            pixels, labels = self.images.read(self.numbers[positions]), self.labels[positions]
             if device.type != "cuda":
-                return pixels
+                return pixels, labels
             with torch.cuda.device(device):  # A new thread starts on the first GPU.
-                return pixels.pin_memory()
+                return pixels.pin_memory(), labels.pin_memory()
 
         with ThreadPoolExecutor(1) as reader:
             reads = (reader.submit(read, positions) for epoch in self._epochs(step) for positions in epoch)
             ahead = deque(islice(reads, _AHEAD))
             for later in reads:
                 ahead.append(later)
-                yield ahead.popleft().result().to(device, non_blocking=True)
+                pixels, labels = ahead.popleft().result()
+                yield pixels.to(device, non_blocking=True), labels.to(device, non_blocking=True)

@@ -18,9 +18,17 @@ def _none() -> np.ndarray:
 
 @dataclass(frozen=True)
 class History:
-    """The identities of the images that a model saw without labels, saw with labels, and was kept from."""
+    """The identities of images, by what a model did with them.
+
+    Attributes:
+        pretrained: The encoder saw them.
+        supervised: The encoder saw their labels too.
+        fitted: The head was fitted on them.
+        held_out: They were kept for testing.
+    """
 
     pretrained: np.ndarray = field(default_factory=_none)
+    supervised: np.ndarray = field(default_factory=_none)
     fitted: np.ndarray = field(default_factory=_none)
     held_out: np.ndarray = field(default_factory=_none)
 
@@ -61,11 +69,12 @@ def split(images: ImageSet, history: History, seed: int = 0) -> Splits:
         if not test.any():
             test = _draw(images, labelled, TEST_SHARE, seed, last=history.pretrained)
         trainable &= ~np.isin(identities, identities[test])
-    train = trainable & labelled
-    if not validation.any():
-        validation = _draw(images, train, min(VALIDATION_SHARE, MAX_VALIDATION / train.sum()), seed + 1, last=_none())
+    offered = own_test | test
+    test &= ~np.isin(identities, history.supervised)
     where = np.flatnonzero
-    return Splits(where(trainable), where(train), where(validation), where(test), int((own_test & ~test).sum()))
+    train = where(trainable & labelled)
+    chosen_on = where(validation) if validation.any() else validation_share(images, train, seed)
+    return Splits(where(trainable), train, chosen_on, where(test), int((offered & ~test).sum()))
 
 
 def scored_images(images: ImageSet, history: History) -> tuple[np.ndarray, int]:
@@ -79,7 +88,7 @@ def scored_images(images: ImageSet, history: History) -> tuple[np.ndarray, int]:
     own_test = _own_test(images)
     test = next(chosen for chosen in (own_test, labelled & _held_out(images, history), labelled) if chosen.any())
     trained = images.identities[(images.parts != "test") & ~own_test & own_test.any()]
-    copies = test & np.isin(images.identities, np.concatenate([history.fitted, trained]))
+    copies = test & np.isin(images.identities, np.concatenate([history.supervised, history.fitted, trained]))
     if not (test & ~copies).any():
         raise UserError(f"every labelled image in {images.name} is a training image; give a folder of test images")
     return np.flatnonzero(test & ~copies), int(copies.sum())
@@ -90,6 +99,19 @@ def stratified_sample(images: ImageSet, numbers: np.ndarray, count: int, seed: i
     ordered = numbers[np.lexsort((_shuffled(images.identities[numbers], seed), images.labels[numbers]))]
     count = min(count, len(ordered))
     return ordered[(2 * np.arange(count) + 1) * len(ordered) // max(2 * count, 1)]
+
+
+def label_budget(images: ImageSet, numbers: np.ndarray, count: int) -> np.ndarray:
+    """About `count` of `numbers`, with each class in proportion but none left out."""
+    sample = stratified_sample(images, numbers, count)
+    lacking = numbers[~np.isin(images.labels[numbers], images.labels[sample])]
+    return np.union1d(sample, lacking[np.unique(images.labels[lacking], return_index=True)[1]])
+
+
+def validation_share(images: ImageSet, train: np.ndarray, seed: int = 0) -> np.ndarray:
+    """The share of the images `train` to make choices on."""
+    among = np.isin(np.arange(len(images.labels)), train)
+    return np.flatnonzero(_draw(images, among, min(VALIDATION_SHARE, MAX_VALIDATION / len(train)), seed + 1, _none()))
 
 
 def _own_test(images: ImageSet) -> np.ndarray:

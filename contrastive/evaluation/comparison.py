@@ -1,6 +1,7 @@
 """Paired comparison of classifiers that were scored on the same test set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,39 +12,60 @@ from contrastive.evaluation.statistics import Bootstrap, Estimate
 
 @dataclass(frozen=True)
 class Entrant:
+    """One run. Those of one name are repeats with different seeds."""
+
     name: str
     predictions: Predictions
     augmentations: list[str] | None
+    validation_accuracy: float | None = None
+    metrics: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Row:
-    """One measure: each run's accuracy, and each later run's paired difference from the first."""
+    """One measure: each name's accuracies by seed, and each later name's paired mean difference from the first."""
 
-    accuracy: list[float]
+    accuracy: list[list[float]]
     difference: list[Estimate]
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Lists go by the names in `runs`, then by seed.
+
+    Attributes:
+        by_severity: For each perturbation and name, the mean over seeds.
+        metrics: The rows that training logged.
+    """
+
     runs: list[str]
     test_set: TestSet
+    validation: list[list[float]]
     overall: dict[str, Row]
     perturbations: dict[str, Row]
     by_severity: dict[str, list[list[float]]]
+    metrics: list[list[list[dict[str, Any]]]]
 
 
 def compare_predictions(entrants: list[Entrant], test_set: TestSet) -> Comparison:
     """Compare on the perturbations that all share. A corruption is like training if it is so for any of them."""
+    runs = list(dict.fromkeys(entrant.name for entrant in entrants))
+    repeats = [[entrant for entrant in entrants if entrant.name == name] for name in runs]
     predictions = [entrant.predictions for entrant in entrants]
     bootstrap = Bootstrap(test_set.images)
 
-    def row(correct: list[np.ndarray]) -> Row:
-        differences = [bootstrap.mean(other.astype(np.int8) - correct[0], least=-1) for other in correct[1:]]
-        return Row([float(each.mean()) for each in correct], differences)
+    def correct(names: list[str]) -> list[np.ndarray]:
+        """For each name, (seeds, perturbations, severities, N); with no perturbation, (seeds, N)."""
+        return [
+            np.stack([each.predictions.correct(names) if names else each.predictions.clean_correct for each in group])
+            for group in repeats
+        ]
 
-    def under(names: list[str]) -> Row:
-        return row([each.correct(names) for each in predictions])
+    def row(names: list[str]) -> Row:
+        scores = correct(names)
+        first, *others = (each.mean(axis=0) for each in scores)
+        differences = [bootstrap.mean(other - first, least=-1) for other in others]
+        return Row([[float(seed.mean()) for seed in each] for each in scores], differences)
 
     standard = standard_names(*predictions)
     groups = {f"Corrupted (mean of {len(standard)})": standard}
@@ -53,10 +75,11 @@ def compare_predictions(entrants: list[Entrant], test_set: TestSet) -> Compariso
         groups["Corrupted, unlike training"] = [name for name in standard if name not in familiar]
     shared = [name for name in predictions[0].names.tolist() if all(name in each.names for each in predictions)]
     return Comparison(
-        runs=[entrant.name for entrant in entrants],
+        runs=runs,
         test_set=test_set,
-        overall={"Clean": row([each.clean_correct for each in predictions])}
-        | {title: under(names) for title, names in groups.items() if names},
-        perturbations={name: under([name]) for name in shared},
-        by_severity={name: [each.correct([name])[0].mean(axis=1).tolist() for each in predictions] for name in shared},
+        validation=[[e.validation_accuracy for e in group if e.validation_accuracy is not None] for group in repeats],
+        overall={"Clean": row([])} | {title: row(names) for title, names in groups.items() if names},
+        perturbations={name: row([name]) for name in shared},
+        by_severity={name: [each.mean(axis=(0, 1, 3)).tolist() for each in correct([name])] for name in shared},
+        metrics=[[each.metrics for each in group if each.metrics] for group in repeats],
     )

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from contrastive.data.images import ImageSet
+from contrastive.hardware import seeded
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
@@ -67,13 +68,21 @@ def extract_features(
     numbers: np.ndarray,
     accelerator: Accelerator,
     progress: Callable[[float], None] | None = None,
+    augment: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """The features (len(numbers), width) of some images, on the CPU, in the number format that the encoder ran in."""
+    """The features (len(numbers), width) of some images, on the CPU, in the number format that the encoder ran in.
+
+    With `augment`, they are those of a view of each image, drawn alike however many processes share the work.
+    """
     device = accelerator.device
     frozen = frozen_copy(encoder, device)
 
     def encode(positions: np.ndarray) -> Tensor:
-        return frozen(images.read(numbers[positions]).to(device) / 255).cpu()
+        batch = images.read(numbers[positions]).to(device) / 255
+        if augment:
+            with seeded(int(positions[0])), torch.autocast(device.type, enabled=False):
+                batch = augment(batch)
+        return frozen(batch).cpu()
 
     with torch.no_grad(), accelerator.autocast():
         batches = in_batches(encode, len(numbers), inference_batch(images.size, device), accelerator, progress)

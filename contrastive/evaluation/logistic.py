@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from contrastive.models.classifier import padded_head
+
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _WITHOUT_VALIDATION = 0.01
 _ITERATIONS = 40
@@ -63,19 +65,20 @@ class LogisticRegression:
 
     def head(self, width: int) -> nn.Linear:
         """The fit as a layer on `width` raw features, which ignores any beyond those that were fitted."""
-        head = nn.utils.skip_init(nn.Linear, width, len(self.bias), device=self.weight.device)
         weight = self.weight / self.scale
-        padded = F.pad(weight, (0, width - weight.shape[1]))
-        head.load_state_dict({"weight": padded, "bias": self.bias - weight @ self.mean})
-        return head.requires_grad_(False)
+        return padded_head(weight, self.bias - weight @ self.mean, width)
 
 
 class Fit(NamedTuple):
-    """A linear head, with the penalty and the number of leading features that were chosen for it."""
+    """A linear head, with the penalty and the number of leading features that were chosen for it.
+
+    `validation_accuracy` is that of the fit that made the choice, which left the validation rows out.
+    """
 
     head: nn.Linear
     penalty: float
     width: int
+    validation_accuracy: float | None
 
 
 def fit_head(
@@ -91,8 +94,9 @@ def fit_head(
         model = LogisticRegression(features[in_train, :width], classes)
         searches.append((*_search_penalty(model, features[:, :width], labels, in_train, in_validation), width, model))
     _, penalty, width, model = min(searches, key=lambda search: search[0])
+    correct = model.head(width)(features[in_validation, :width].float()).argmax(dim=1) == labels[in_validation]
     model.fit(model.standardised(features[in_train, :width]), labels[in_train], penalty)
-    return Fit(model.head(features.shape[1]), penalty, width)
+    return Fit(model.head(features.shape[1]), penalty, width, correct.double().mean().item() if len(correct) else None)
 
 
 def _search_penalty(

@@ -1,21 +1,21 @@
 """The linear probe: a head on frozen features, and its scores on the test images."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from accelerate import Accelerator
+from torch import Tensor, nn
 
 from contrastive.data.images import ImageSet
-from contrastive.data.splits import Splits
+from contrastive.data.splits import Splits, label_budget, validation_share
 from contrastive.errors import UserError
 from contrastive.evaluation.features import extract_features
 from contrastive.evaluation.knn import knn_accuracy
 from contrastive.evaluation.logistic import Fit, fit_head
 from contrastive.evaluation.statistics import Interval, macro_accuracy, wilson
 from contrastive.hardware import on_main
-from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import Encoder
 
 
@@ -30,6 +30,15 @@ class ClassScores:
 
 
 @dataclass(frozen=True)
+class FewLabels:
+    """The test accuracy of a head that was given only a share of the labelled images."""
+
+    share: float
+    images: int
+    accuracy: float
+
+
+@dataclass(frozen=True)
 class ProbeResult:
     """The content of `probe.json`; docs/outputs.md describes each field."""
 
@@ -38,23 +47,25 @@ class ProbeResult:
     macro_accuracy: float
     top5_accuracy: float
     knn_accuracy: float
+    validation_accuracy: float | None
     classes: list[str]
     train_images: int
     validation_images: int
     test_images: int
-    penalty: float
+    penalty: float | None
     features_used: int
     per_class: dict[str, ClassScores]
     confusion: list[list[int]]
     test_copies_dropped: int
     test_images_pretrained_on: int = 0
     untrained_accuracy: float | None = None
+    few_labels: list[FewLabels] = field(default_factory=list)
 
 
 def probe_classes(images: ImageSet, splits: Splits) -> list[str]:
     """The classes that a probe would learn. Raises if the splits do not allow one."""
     if not len(splits.train):
-        raise UserError(f"{images.name} has no labels to learn: it needs a folder for each of two or more classes")
+        raise UserError(f"{images.name} has no labels to learn: it needs labelled images of two classes or more")
     if not len(splits.test):
         cause = "all are copies of training images" if splits.copies else "a class needs two different images or more"
         raise UserError(f"{images.name} leaves no test images: {cause}")
@@ -63,8 +74,8 @@ def probe_classes(images: ImageSet, splits: Splits) -> list[str]:
     return classes
 
 
-class Probe:
-    """A head fitted on `encoder`, which is left as it is. Each image's features are computed once."""
+class LabelledFeatures:
+    """The labelled images' features, computed once, to fit and score heads on. `encoder` is left as it is."""
 
     def __init__(
         self,
@@ -74,55 +85,87 @@ class Probe:
         accelerator: Accelerator,
         progress: Callable[[float], None] | None = None,
     ) -> None:
-        self.splits, self.accelerator = splits, accelerator
-        classes = probe_classes(images, splits)
-        numbers = np.unique(np.concatenate([splits.train, splits.validation, splits.test]))
-        self.features = extract_features(encoder, images, numbers, accelerator, progress)
-        self.labels = torch.as_tensor(images.labels_among(classes, numbers))
-        self.train, validation, self.test = (
-            torch.as_tensor(np.isin(numbers, part)) for part in (splits.train, splits.validation, splits.test)
-        )
+        self.encoder, self.images, self.splits, self.accelerator = encoder, images, splits, accelerator
+        self.classes = probe_classes(images, splits)
+        self.numbers = np.unique(np.concatenate([splits.train, splits.validation, splits.test]))
+        self.features = extract_features(encoder, images, self.numbers, accelerator, progress)
+        self.labels = torch.as_tensor(images.labels_among(self.classes, self.numbers))
+        self.clean = len(self.numbers)
 
-        def fit() -> Fit:
-            features, labels, *rows = (
-                each.to(accelerator.device) for each in (self.features, self.labels, self.train, validation)
-            )
-            fitted = fit_head(
-                features, labels, len(classes), rows[0], rows[1], sorted({encoder.map_width, encoder.width})
-            )
+    def add_views(
+        self, augment: Callable[[Tensor], Tensor], count: int, progress: Callable[[float], None] | None = None
+    ) -> None:
+        """Give every later fit `count` augmented views of each of its images as well."""
+        numbers = np.random.default_rng(0).permutation(np.tile(self.splits.train, count))  # Mixes the occluders.
+        views = extract_features(self.encoder, self.images, numbers, self.accelerator, progress, augment)
+        self.numbers, self.features = np.concatenate([self.numbers, numbers]), torch.cat([self.features, views])
+        self.labels = torch.as_tensor(self.images.labels_among(self.classes, self.numbers))
+
+    def fit(self, train: np.ndarray | None = None) -> Fit:
+        """A head for all training images, or for just `train`, which must then supply the validation images too."""
+        parts = [self.splits.train, self.splits.validation]
+        parts = parts if train is None else [train, validation_share(self.images, train)]
+
+        def work() -> Fit:
+            rows = [torch.as_tensor(np.isin(self.numbers, part)) for part in parts]
+            features, labels, *rows = (each.to(self.accelerator.device) for each in (self.features, self.labels, *rows))
+            widths = sorted({self.encoder.map_width, self.encoder.width})
+            fitted = fit_head(features, labels, len(self.classes), rows[0], rows[1], widths)
             return fitted._replace(head=fitted.head.cpu())
 
-        self.fit = on_main(accelerator, fit)
-        self.classifier = Classifier(encoder, self.fit.head, classes)
-        self.truth = self.labels[self.test].numpy()
-        self.ranked = self.fit.head(self.features[self.test].float()).topk(min(5, len(classes)), dim=1).indices.numpy()
-        self.correct = self.ranked[:, 0] == self.truth
-        self.accuracy = float(self.correct.mean())
+        return on_main(self.accelerator, work)
 
-    def result(self) -> ProbeResult:
-        """All scores on the test images."""
-        classes, pooled = self.classifier.classes, self.features[:, : self.classifier.encoder.map_width]
-        confusion = np.zeros((len(classes), len(classes)), int)
-        np.add.at(confusion, (self.truth, self.ranked[:, 0]), 1)
+    def accuracy(self, head: nn.Linear, numbers: np.ndarray | None = None) -> float:
+        """A head's accuracy on the test images, or on `numbers`."""
+        features, labels = self._of(self.splits.test if numbers is None else numbers)
+        return (head(features.float()).argmax(dim=1) == labels).double().mean().item()
+
+    def few_labels(self) -> list[FewLabels]:
+        """Test accuracies with 1% and 10% of the labels, where that is at least one image for each class."""
+        scores = []
+        for share in (0.01, 0.1):
+            if (count := round(share * len(self.splits.train))) >= len(self.classes):
+                train = label_budget(self.images, self.splits.train, count)
+                scores.append(FewLabels(share, len(train), self.accuracy(self.fit(train).head)))
+        return scores
+
+    def scores(self, head: nn.Linear | Fit) -> ProbeResult:
+        """All scores on the test images, of a fit or of a head that was trained on no validation image."""
+        splits, classes, width = self.splits, self.classes, self.encoder.map_width
+        if isinstance(head, Fit):
+            head, penalty, used, validated = head
+        else:
+            penalty, used = None, width
+            validated = self.accuracy(head, splits.validation) if len(splits.validation) else None
+        features, labels = self._of(splits.test)
+        truth, ranked = labels.numpy(), head(features.float()).topk(min(5, len(classes)), dim=1).indices.numpy()
+        correct, confusion = ranked[:, 0] == truth, np.zeros((len(classes), len(classes)), int)
+        np.add.at(confusion, (truth, ranked[:, 0]), 1)
         neighbours = (
-            each[rows].to(self.accelerator.device) for rows in (self.train, self.test) for each in (pooled, self.labels)
+            each.to(self.accelerator.device) for part in (splits.train, splits.test) for each in self._of(part, width)
         )
         return ProbeResult(
-            accuracy=self.accuracy,
-            accuracy_interval=wilson(self.correct),
-            macro_accuracy=macro_accuracy(self.correct, self.truth),
-            top5_accuracy=float((self.ranked == self.truth[:, None]).any(axis=1).mean()),
+            accuracy=float(correct.mean()),
+            accuracy_interval=wilson(correct),
+            macro_accuracy=macro_accuracy(correct, truth),
+            top5_accuracy=float((ranked == truth[:, None]).any(axis=1).mean()),
             knn_accuracy=on_main(self.accelerator, lambda: knn_accuracy(*neighbours)),
+            validation_accuracy=validated,
             classes=classes,
-            train_images=len(self.splits.train),
-            validation_images=len(self.splits.validation),
-            test_images=len(self.splits.test),
-            penalty=self.fit.penalty,
-            features_used=self.fit.width,
+            train_images=len(splits.train),
+            validation_images=len(splits.validation),
+            test_images=len(splits.test),
+            penalty=penalty,
+            features_used=used,
             per_class={name: _class_scores(confusion, number) for number, name in enumerate(classes)},
             confusion=confusion.tolist(),
-            test_copies_dropped=self.splits.copies,
+            test_copies_dropped=splits.copies,
         )
+
+    def _of(self, numbers: np.ndarray, width: int | None = None) -> tuple[Tensor, Tensor]:
+        """The leading features and the labels of some images as they are."""
+        rows = np.searchsorted(self.numbers[: self.clean], numbers)
+        return self.features[rows, :width], self.labels[rows]
 
 
 def validation_knn(encoder: Encoder, images: ImageSet, splits: Splits, accelerator: Accelerator) -> dict[str, float]:

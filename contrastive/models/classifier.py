@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from contrastive.models.encoder import Encoder
 
@@ -24,3 +25,10 @@ class Classifier(nn.Module):
     def attention_map(self, images: Tensor) -> Tensor:
         """Where the encoder responds to each image: (N, h, w), non-negative."""
         return self.encoder.attention_map(images)
+
+
+def padded_head(weight: Tensor, bias: Tensor, width: int) -> nn.Linear:
+    """A frozen layer on `width` features, which ignores those beyond the ones that `weight` covers."""
+    head = nn.utils.skip_init(nn.Linear, width, len(bias), device=weight.device)
+    head.load_state_dict({"weight": F.pad(weight, (0, width - weight.shape[1])), "bias": bias})
+    return head.requires_grad_(False)

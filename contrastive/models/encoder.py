@@ -83,9 +83,16 @@ class Encoder(nn.Module):
         return positions.view(-1, *maps.shape[2:], self.map_width).permute(0, 3, 1, 2), middle
 
 
-def activation_map(maps: Tensor) -> Tensor:
-    """The attention activation map (N, h, w) of a feature map: each position's energy above the weakest one's."""
-    energy = torch.linalg.vector_norm(maps.detach().movedim(1, -1), dim=-1).float()
+def activation_map(maps: Tensor, directions: Tensor | None = None) -> Tensor:
+    """The attention activation map (N, h, w) of a feature map: each position's energy above the weakest one's.
+
+    Given a class's weights (N, channels) for each image, it is the evidence for that class instead of the energy.
+    """
+    features = maps.detach().movedim(1, -1)
+    if directions is None:
+        energy = torch.linalg.vector_norm(features, dim=-1).float()
+    else:
+        energy = (features @ directions[:, None, :, None].to(features.dtype))[..., 0].float()
     return energy - energy.amin(dim=(1, 2), keepdim=True)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -12,10 +13,10 @@ _MOST_POINTS = 300
 
 @dataclass(frozen=True)
 class Chart:
-    """Lines and a band as SVG point lists, and ticks as (position, label)."""
+    """Lines, by the number of their colour, and a band as SVG point lists; ticks as (position, label)."""
 
     title: str
-    lines: list[str]
+    lines: list[tuple[int, str]]
     band: str
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
@@ -25,13 +26,27 @@ class Chart:
 def severity_chart(title: str, curves: Sequence[Sequence[float]], intervals: Sequence[Sequence[float]] = ()) -> Chart:
     """Accuracies from clean to severity 5, on a fixed scale so that charts can be compared."""
     x_ticks = {0.0: "clean"} | {float(severity): str(severity) for severity in range(1, 6)}
-    return _chart(title, list(x_ticks), curves, intervals, x_ticks, {0: "0", 0.5: "50%", 1: "100%"})
+    lines = [(color, list(x_ticks), curve) for color, curve in enumerate(curves)]
+    return _chart(title, lines, intervals, x_ticks, {0: "0", 0.5: "50%", 1: "100%"})
 
 
-def training_chart(title: str, steps: Sequence[float], values: Sequence[float]) -> Chart:
-    """A metric against the step. A long series is averaged in groups."""
-    steps, values = ([float(g.mean()) for g in np.array_split(v, min(len(v), _MOST_POINTS))] for v in (steps, values))
-    return _chart(title, steps, [values], (), _ticks(0, max(steps)), _ticks(min(values), max(values)))
+def training_chart(title: str, name: str, groups: Sequence[Sequence[Sequence[dict[str, Any]]]]) -> Chart | None:
+    """The metric `name` against the step, if any run logged it. Each group of runs' rows has a colour of its own."""
+    lines = [
+        (color, _thinned([row["step"] for row in logged]), _thinned([row[name] for row in logged]))
+        for color, group in enumerate(groups)
+        for rows in group
+        if (logged := [row for row in rows if name in row])
+    ]
+    if not lines:
+        return None
+    steps, values = [x for _, xs, _ in lines for x in xs], [y for _, _, ys in lines for y in ys]
+    return _chart(title, lines, (), _ticks(0, max(steps)), _ticks(min(values), max(values)))
+
+
+def _thinned(values: list[float]) -> list[float]:
+    """A long series is averaged in groups."""
+    return [float(group.mean()) for group in np.array_split(values, min(len(values), _MOST_POINTS))]
 
 
 def _ticks(low: float, high: float) -> dict[float, str]:
@@ -43,8 +58,7 @@ def _ticks(low: float, high: float) -> dict[float, str]:
 
 def _chart(
     title: str,
-    xs: Sequence[float],
-    curves: Sequence[Sequence[float]],
+    lines: Sequence[tuple[int, Sequence[float], Sequence[float]]],
     intervals: Sequence[Sequence[float]],
     x_ticks: dict[float, str],
     y_ticks: dict[float, str],
@@ -55,15 +69,15 @@ def _chart(
     def down(y: float) -> float:
         return round(float(np.interp(y, (min(y_ticks), max(y_ticks)), (BOTTOM, TOP))), 1)
 
-    def path(values: Sequence[float]) -> list[str]:
+    def path(xs: Sequence[float], values: Sequence[float]) -> list[str]:
         return [f"{across(x)},{down(y)}" for x, y in zip(xs, values, strict=False)]
 
     lows, highs = ([interval[side] for interval in intervals] for side in (0, 1))
     return Chart(
         title=title,
-        lines=[" ".join(path(curve)) for curve in curves],
-        band=" ".join(path(lows) + path(highs)[::-1]),
+        lines=[(color, " ".join(path(xs, ys))) for color, xs, ys in lines],
+        band=" ".join(path(lines[0][1], lows) + path(lines[0][1], highs)[::-1]),
         x_ticks=[(across(x), label) for x, label in x_ticks.items()],
         y_ticks=[(down(y), label) for y, label in y_ticks.items()],
-        dotted=len(xs) <= 12,
+        dotted=len(lines[0][1]) <= 12,
     )

@@ -1,5 +1,6 @@
 """Self-contained HTML pages. They run no script and load nothing."""
 
+from statistics import fmean
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -32,30 +33,33 @@ def report_page(
         )
         for name, scores in result.perturbations.items()
     ]
-    logged = {name: [row for row in metrics if name in row] for name in _CURVES}
-    training_charts = [
-        charts.training_chart(_CURVES[name], [row["step"] for row in rows], [row[name] for row in rows])
-        for name, rows in logged.items()
-        if rows
-    ]
     return _render(
         "report.html",
         result=result,
         examples=examples,
         probe=probe,
         severity_charts=severity_charts,
-        training_charts=training_charts,
+        training_charts=_training_charts([[metrics]]),
         shown_severity=SHOWN_SEVERITY,
     )
 
 
 def comparison_page(comparison: Comparison) -> str:
-    clean = comparison.overall["Clean"].accuracy
+    clean = [fmean(seeds) for seeds in comparison.overall["Clean"].accuracy]
     severity_charts = [
         charts.severity_chart(wording.spoken(name), [[first, *rest] for first, rest in zip(clean, curves, strict=True)])
         for name, curves in comparison.by_severity.items()
     ]
-    return _render("compare.html", comparison=comparison, severity_charts=severity_charts)
+    return _render(
+        "compare.html",
+        comparison=comparison,
+        severity_charts=severity_charts,
+        training_charts=_training_charts(comparison.metrics),
+    )
+
+
+def _training_charts(groups: list[list[list[dict[str, Any]]]]) -> list[charts.Chart]:
+    return list(filter(None, (charts.training_chart(title, name, groups) for name, title in _CURVES.items())))
 
 
 def _heat(share: float) -> str:
@@ -73,6 +77,7 @@ def _render(template: str, **values: Any) -> str:
     )
     environment.filters |= {
         "percent": wording.percent,
+        "over_seeds": wording.over_seeds,
         "points": wording.points,
         "spoken": wording.spoken,
         "heat": _heat,

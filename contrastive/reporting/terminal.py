@@ -14,7 +14,7 @@ from contrastive.evaluation.comparison import Comparison
 from contrastive.evaluation.probe import ProbeResult
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.statistics import Estimate
-from contrastive.reporting.wording import describe_test_set, figures, leak_notes, percent, points, summary
+from contrastive.reporting.wording import describe_test_set, figures, leak_notes, over_seeds, percent, points, summary
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -69,8 +69,10 @@ class Terminal:
             "Macro accuracy": result.macro_accuracy,
             "Top-5 accuracy": result.top5_accuracy if len(result.classes) > 5 else None,
             "kNN accuracy": result.knn_accuracy,
+            **{f"With {few.share:.0%} of the labels ({few.images:,})": few.accuracy for few in result.few_labels},
         }
-        self.say("", f"Linear probe: {result.train_images:,} labelled images, {result.test_images:,} test images")
+        kind = "Classifier" if result.penalty is None else "Linear probe"
+        self.say("", f"{kind}: {result.train_images:,} labelled images, {result.test_images:,} test images")
         self.say(*leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
         self._table(["", ""], ([title, percent(value)] for title, value in scores.items() if value is not None))
 
@@ -92,12 +94,16 @@ class Terminal:
 
     def show_comparison(self, comparison: Comparison) -> None:
         self.say(describe_test_set(comparison.test_set))
-        for number, name in enumerate(comparison.runs[1:]):
+        names, overall = comparison.runs, comparison.overall
+        if len(names) == 2:
             rows = [
-                [title, percent(row.accuracy[0]), percent(row.accuracy[number + 1]), points(row.difference[number])]
-                for title, row in (comparison.overall | comparison.perturbations).items()
+                [title, *map(over_seeds, row.accuracy), points(row.difference[0])]
+                for title, row in (overall | comparison.perturbations).items()
             ]
-            self._table(["", comparison.runs[0], name, "Difference (95% interval)"], rows)
+            self._table(["", *names, "Difference (95% interval)"], rows)
+        shown = {"Validation": comparison.validation} | {title: row.accuracy for title, row in overall.items()}
+        rows = [[name, *(over_seeds(scores[n]) for scores in shown.values())] for n, name in enumerate(names)]
+        self._table(["", *shown], rows)
 
     def _table(self, titles: list[str], rows: Iterable[list[str]]) -> None:
         columns = [Column(title, justify="right" if n else "left", overflow="fold") for n, title in enumerate(titles)]

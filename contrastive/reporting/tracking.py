@@ -26,6 +26,8 @@ class WandbConfig:
     """Auto follows W&B's own setting; without one it is online if you are logged in, else offline in the run folder."""
     project: str | None = None
     """The W&B project. Default: WANDB_PROJECT, else robust-contrastive."""
+    group: str | None = None
+    """The W&B group. Default: none; in a sweep, its folder's name."""
     images: bool = False
     """Also send the report page, which holds some of your images."""
 
@@ -64,6 +66,7 @@ class Tracker:
     def log_probe(self, result: ProbeResult) -> None:
         def content() -> dict[str, Any]:
             scalars = {name: value for name, value in asdict(result).items() if isinstance(value, int | float)}
+            scalars |= {f"accuracy_{100 * few.share:g}_percent": few.accuracy for few in result.few_labels}
             classes = [{"class": name, **asdict(scores)} for name, scores in result.per_class.items()]
             confusion = [
                 {"true": true, "predicted": predicted, "images": count}
@@ -103,6 +106,7 @@ class Tracker:
         self.run = wandb.init(
             project=self.config.project or os.environ.get("WANDB_PROJECT", "robust-contrastive"),
             name=os.environ.get("WANDB_NAME", self.folder.resolve().name),
+            group=self.config.group,
             dir=self.folder,
             config=self.logged_config,
             mode=mode,  # type: ignore[arg-type]

@@ -1,5 +1,7 @@
 """Results in plain words, for the terminal and the page alike."""
 
+import statistics
+
 from contrastive.evaluation.robustness import RobustnessResult, TestSet
 from contrastive.evaluation.statistics import Estimate
 
@@ -18,6 +20,13 @@ def percent(value: float | Estimate | None) -> str:
     if isinstance(value, Estimate):
         return f"{value.value:.1%} ({100 * value.low:.1f} to {100 * value.high:.1f})"
     return "undefined" if value is None else f"{value:.1%}"
+
+
+def over_seeds(shares: list[float]) -> str:
+    """The mean of repeated runs' shares, with their standard deviation if there are several."""
+    if not shares:
+        return "none"
+    return percent(statistics.fmean(shares)) + (f" ± {100 * statistics.stdev(shares):.1f}" if len(shares) > 1 else "")
 
 
 def points(difference: Estimate) -> str:

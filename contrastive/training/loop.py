@@ -50,7 +50,7 @@ class Hooks:
 
 
 class Trainer:
-    """Trains an objective: a module from a uint8 batch and the run's progress to a loss and embeddings."""
+    """Trains an `Objective`."""
 
     def __init__(self, objective: nn.Module, config: OptimizerConfig, accelerator: Accelerator, seed: int) -> None:
         if accelerator.num_processes > 1 and accelerator.device.type == "cuda":
@@ -95,9 +95,9 @@ class Trainer:
         with clock.catching_signals(), seeded(self.seed):
             while progress < 1:
                 asked = time.monotonic()
-                batch = next(feed)
+                batch, labels = next(feed)
                 waited += time.monotonic() - asked
-                embeddings = self.take_step(batch, progress)
+                embeddings = self.take_step(batch, progress, labels)
                 self.seconds, signal = clock.read()
                 before, progress = progress, length.progress(self.step, self.seconds)
                 hooks.advance(progress)
@@ -117,11 +117,11 @@ class Trainer:
                 if signal:
                     raise StoppedError(signal, self.step)
 
-    def take_step(self, batch: Tensor, progress: float) -> Tensor:
-        """Learn from one batch and return its embeddings."""
+    def take_step(self, batch: Tensor, progress: float, labels: Tensor | None = None) -> Tensor | None:
+        """Learn from one batch and return the objective's embeddings."""
         entropy = np.random.SeedSequence([self.seed, self.step, self.accelerator.process_index])
         torch.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
-        loss, embeddings = self.model(batch, progress)
+        loss, embeddings = self.model(batch, progress, labels)
         self.accelerator.backward(loss)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
@@ -133,7 +133,7 @@ class Trainer:
         self.step += 1
         return embeddings
 
-    def _row(self, batches: Batches, embeddings: Tensor) -> dict[str, float]:
+    def _row(self, batches: Batches, embeddings: Tensor | None) -> dict[str, float]:
         loss = self._require_finite(self.losses[0] / self.losses[1])
         self.losses.zero_()
         return {
@@ -142,7 +142,7 @@ class Trainer:
             "seconds": self.seconds,
             "loss": loss,
             "learning_rate": self.optimizers[0].param_groups[0]["lr"],
-            **collapse_signals(embeddings),
+            **({} if embeddings is None else collapse_signals(embeddings)),
         }
 
     def _require_finite(self, value: Tensor) -> float:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -13,8 +14,9 @@ from torch.optim import Optimizer
 from contrastive.hardware import has_native_bf16
 from contrastive.settings import Share, settings
 
-DEFAULT_RATES = {"muon": 0.014, "adamw": 0.003, "sgd": 0.3}
-DEFAULT_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
+_RATES = {"muon": 0.014, "adamw": 0.003, "sgd": 0.3}
+_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
+_HUB_RATE = 0.05
 
 
 @settings
@@ -22,13 +24,23 @@ class OptimizerConfig:
     name: Literal["muon", "adamw", "sgd"] = "muon"
     """Muon updates the matrices and leaves the vectors to AdamW."""
     rate: PositiveFloat | None = None
-    """Peak learning rate. Default: the optimiser's usual one, or a small part of it when starting from hub weights."""
+    """Peak learning rate. Default: the optimiser's usual one."""
+    encoder_rate: Share | None = None
+    """The encoder's learning rate, as a share of that. Default: 1, or much less when starting from hub weights."""
     weight_decay: NonNegativeFloat | None = None
     """Weight decay of the matrices. Default: the optimiser's usual one."""
     warmup: Share = 0.03
     """Share of the run over which the rate rises."""
     decay: Share = 0.7
     """Share of the run, at its end, over which the rate falls linearly to zero."""
+
+    def with_defaults(self, from_hub: bool = False) -> "OptimizerConfig":
+        return replace(
+            self,
+            rate=self.rate or _RATES[self.name],
+            encoder_rate=(_HUB_RATE if from_hub else 1) if self.encoder_rate is None else self.encoder_rate,
+            weight_decay=_DECAYS[self.name] if self.weight_decay is None else self.weight_decay,
+        )
 
     def rate_factor(self, progress: float) -> float:
         """The share of the peak rate to use when the share `progress` of the run has passed."""
@@ -39,19 +51,28 @@ class OptimizerConfig:
 
 def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[Optimizer]:
     """Optimisers for a model that is already on its device. Each group holds its peak rate as `peak_lr`."""
-    rate = config.rate or DEFAULT_RATES[config.name]
-    decay = DEFAULT_DECAYS[config.name] if config.weight_decay is None else config.weight_decay
-    live = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    is_matrix = [sum(side > 1 for side in parameter.shape[:2]) == 2 for parameter in live]
-    matrices: dict[str, Any] = {"params": [p for p, m in zip(live, is_matrix, strict=True) if m], "weight_decay": decay}
-    vectors: dict[str, Any] = {"params": [p for p, m in zip(live, is_matrix, strict=True) if not m], "weight_decay": 0}
+    config = config.with_defaults()
+    assert config.rate and config.encoder_rate is not None
+    members = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            is_matrix = sum(side > 1 for side in parameter.shape[:2]) == 2
+            members[is_matrix, config.encoder_rate if "encoder." in name else 1].append(parameter)
+    matrices, vectors = (
+        [
+            {"params": parameters, "lr": config.rate * share, "weight_decay": config.weight_decay if wanted else 0}
+            for (is_matrix, share), parameters in members.items()
+            if is_matrix == wanted
+        ]
+        for wanted in (True, False)
+    )
     optimizers: list[Optimizer]
     if config.name == "muon":
-        optimizers = [Muon([matrices], rate), torch.optim.AdamW([vectors], rate, fused=True)]
+        optimizers = [Muon(matrices, config.rate), torch.optim.AdamW(vectors, fused=True)]
     elif config.name == "adamw":
-        optimizers = [torch.optim.AdamW([matrices, vectors], rate, fused=True)]
+        optimizers = [torch.optim.AdamW(matrices + vectors, fused=True)]
     else:
-        optimizers = [torch.optim.SGD([matrices, vectors], rate, momentum=0.9, nesterov=True, fused=True)]
+        optimizers = [torch.optim.SGD(matrices + vectors, momentum=0.9, nesterov=True, fused=True)]
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["peak_lr"] = group["lr"]

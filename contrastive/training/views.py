@@ -1,11 +1,12 @@
 """Settings for the training views."""
 
 from dataclasses import asdict, field, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from augment import AttentionErasure, ColorLoss, GaussianNoise, RandomCrop, TwinViews
+from augment import AttentionErasure, ColorLoss, Cutout, GaussianNoise, RandomCrop, RandomErasing, TwinViews
+from augment.erasure import Erasure
 from contrastive.settings import Share, ShareBounds, settings
 
 
@@ -21,10 +22,12 @@ class CropConfig:
 
 @settings
 class ErasureConfig:
+    method: Literal["guided", "random", "cutout"] = "guided"
+    """Attention-guided erasure, or one of the baselines that do not look at the image."""
     p: Share = 0.5
     """Probability of erasing part of the partner view; 0 switches erasure off."""
     share: ShareBounds = (0.1, 0.4)
-    """Bounds of the share of attention that is erased."""
+    """Bounds of the share of attention that is erased; for the baselines, of the area."""
     background: Share = 0.5
     """Cells scoring below this multiple of the mean are background, and are erased last."""
     cells: Annotated[int, Field(ge=4, le=32)] = 8
@@ -33,6 +36,11 @@ class ErasureConfig:
     def __post_init__(self) -> None:
         if self.share[1] - self.share[0] < 1 / self.cells**2:
             raise ValueError("the bounds of share must be at least one cell's share apart")
+
+    def module(self) -> Erasure:
+        if self.method == "guided":
+            return AttentionErasure(None, self.p, self.share, self.background, self.cells)
+        return {"random": RandomErasing, "cutout": Cutout}[self.method](self.p, self.share)
 
 
 @settings
@@ -86,7 +94,7 @@ class AugmentConfig:
         return TwinViews(
             RandomCrop(**asdict(self.for_size(image_size).crop)),
             ColorLoss(**asdict(self.color)),
-            AttentionErasure(**asdict(self.erasure)),
+            self.erasure.module(),
             GaussianNoise(**asdict(self.noise)),
         )
 

@@ -15,10 +15,9 @@ import contrastive
 from benchmarks.harness import NO_WANDB, Figures, Results, now, print_table
 from benchmarks.peers import Peer, Recipe
 from contrastive import hardware
-from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, find_images, load_images
 from contrastive.data.splits import History, Splits, split
-from contrastive.evaluation.probe import Probe
+from contrastive.evaluation.probe import LabelledFeatures
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import Encoder
 from contrastive.run import Run
@@ -92,7 +91,7 @@ def _prepare(data: str) -> tuple[Accelerator, ImageSet, Splits, Encoder]:
     """The images and the untrained encoder that `pretrain` would choose."""
     accelerator, source = hardware.start(hardware.HardwareConfig()), find_images(data)
     origin = EncoderSource.default(accelerator.device)
-    images = load_images(source, origin.default_size(native_size(source), accelerator.device))
+    images = load_images(source, origin.default_size(source, accelerator.device))
     torch.manual_seed(0)
     return accelerator, images, split(images, History()), origin.load(images.size)
 
@@ -103,7 +102,8 @@ def _batch_size(accelerator: Accelerator) -> int:
 
 
 def _scores(encoder: nn.Module, images: ImageSet, splits: Splits, accelerator: Accelerator) -> Figures:
-    result = Probe(encoder, images, splits, accelerator).result()  # type: ignore[arg-type]
+    features = LabelledFeatures(encoder, images, splits, accelerator)  # type: ignore[arg-type]
+    result = features.scores(features.fit())
     return {"accuracy": result.accuracy, "knn_accuracy": result.knn_accuracy}
 
 

@@ -165,10 +165,12 @@ def test_released_folders_of_other_images_with_the_same_names_are_refused(score,
 
 
 def test_compare_gives_paired_differences(finished, untrained, tmp_path):
-    config = contrastive.CompareConfig(runs=[untrained, finished.folder, untrained], out=tmp_path / "all.html")
+    config = contrastive.CompareConfig(
+        runs=[untrained, finished.folder, shutil.copytree(untrained, tmp_path / "copy")], out=tmp_path / "all.html"
+    )
     row = contrastive.compare(config).perturbations["impulse_noise"]
     expected = [np.mean(Report(folder).summary()["accuracy"]["impulse_noise"]) for folder in config.runs]
-    assert row.accuracy == pytest.approx(expected)
+    assert [seed for (seed,) in row.accuracy] == pytest.approx(expected)
     assert row.difference[0].value == pytest.approx(expected[1] - expected[0])
     assert row.difference[1].value == 0 and -0.2 < row.difference[1].low < 0 < row.difference[1].high < 0.2
     assert contrastive.compare(replace(config, runs=config.runs[:2])).runs == [untrained.name, "run"]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from contrastive.data.batches import Batches
 from contrastive.data.images import ImageSet
-from contrastive.data.splits import History, scored_images, split, stratified_sample
+from contrastive.data.splits import History, label_budget, scored_images, split, stratified_sample
 
 
 def image_set(labels, identities=None, parts=None):
@@ -55,6 +55,17 @@ def test_test_images_are_drawn_from_unseen_ones_where_possible():
     assert split(images, History(pretrained=images.identities[:40])).test.tolist() == list(range(40, 50))
 
 
+def test_an_image_whose_label_the_encoder_saw_is_never_tested_on():
+    images = image_set([0, 1] * 5, parts=["train"] * 6 + ["test"] * 4)
+    history = History(supervised=images.identities[6:8])
+    assert split(images, history).test.tolist() == scored_images(images, history)[0].tolist() == [8, 9]
+
+
+def test_a_label_budget_leaves_no_class_out():
+    images = image_set([0] * 900 + [1] * 99 + [2])
+    assert np.bincount(images.labels[label_budget(images, np.arange(1000), 10)]).tolist() == [9, 1, 1]
+
+
 def test_copies_in_a_test_folder_are_dropped_and_counted():
     images = image_set([0, 1, 0, 1, 0], [0, 1, 0, 3, 4], ["train", "train", "test", "test", "test"])
     splits, (scored, copies) = split(images, History()), scored_images(images, History())
@@ -71,7 +82,7 @@ def test_the_sample_keeps_class_proportions():
 def test_batches_resume_anywhere_and_share_out_evenly(step, processes):
     def take(first, count, rank=0, processes=1):
         batches = Batches(image_set([0] * 23), np.arange(23), 4, seed=3, rank=rank, processes=processes)
-        return torch.stack(list(islice(batches.from_step(first, torch.device("cpu")), count)))
+        return torch.stack([pixels for pixels, _ in islice(batches.from_step(first, torch.device("cpu")), count)])
 
     whole = take(0, 20)
     assert len(whole[:5].unique()) == 20 and not torch.equal(whole[:5], whole[5:10])

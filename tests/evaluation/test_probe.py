@@ -11,7 +11,8 @@ from contrastive.data.splits import History, split
 from contrastive.evaluation.features import frozen_copy
 from contrastive.evaluation.knn import knn_accuracy
 from contrastive.evaluation.logistic import LogisticRegression, fit_head
-from contrastive.evaluation.probe import Probe
+from contrastive.evaluation.probe import LabelledFeatures
+from contrastive.models.classifier import Classifier
 
 
 def blobs(count, width=20, classes=4, noise=2.0):
@@ -23,7 +24,8 @@ def blobs(count, width=20, classes=4, noise=2.0):
 def test_the_probe_leaves_every_weight_and_statistic_unchanged(labelled, accelerator):
     encoder, images = contrastive.load_encoder("small").train(), load_images(find_images(labelled), 32)
     before = copy.deepcopy(encoder.state_dict())
-    Probe(encoder, images, split(images, History()), accelerator).result()
+    features = LabelledFeatures(encoder, images, split(images, History()), accelerator)
+    features.scores(features.fit())
     assert any("running_mean" in name for name in before) and encoder.training
     torch.testing.assert_close(encoder.state_dict(), before, atol=0, rtol=0)
 
@@ -33,8 +35,9 @@ def test_scores_agree_with_scikit_learn(tmp_path, write_images, accelerator):
         write_images(tmp_path / name, count)
     images = load_images(find_images(tmp_path), 32)
     splits = split(images, History())
-    probe = Probe(contrastive.load_encoder("small"), images, splits, accelerator)
-    classifier, result = probe.classifier, probe.result()
+    features = LabelledFeatures(contrastive.load_encoder("small"), images, splits, accelerator)
+    fit = features.fit()
+    classifier, result = Classifier(features.encoder, fit.head, features.classes), features.scores(fit)
     truth, predicted = images.labels[splits.test], classifier(images.read(splits.test) / 255).argmax(dim=1)
     assert result.accuracy == pytest.approx(metrics.accuracy_score(truth, predicted)) and result.accuracy < 1
     assert result.macro_accuracy == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
@@ -42,6 +45,32 @@ def test_scores_agree_with_scikit_learn(tmp_path, write_images, accelerator):
     assert [scores.f1 for scores in result.per_class.values()] == pytest.approx(
         metrics.f1_score(truth, predicted, average=None)
     )
+
+
+def test_few_labels_are_a_budget_that_covers_validation_too(tmp_path, write_classes, accelerator, monkeypatch):
+    images = load_images(find_images(write_classes(tmp_path, 125)), 16)
+    features = LabelledFeatures(contrastive.load_encoder("small"), images, split(images, History()), accelerator)
+    used = []
+
+    def watched(*arguments):
+        used.append(int((arguments[3] | arguments[4]).sum()))
+        return fit_head(*arguments)
+
+    monkeypatch.setattr("contrastive.evaluation.probe.fit_head", watched)
+    fewest, few = features.few_labels()
+    assert (fewest.share, few.share) == (0.01, 0.1) and used == [fewest.images, few.images] == [3, 30]
+    assert few.accuracy > 0.7
+
+
+def test_a_head_fitted_on_noisy_views_stands_more_noise(labelled, tmp_path):
+    scores = {}
+    for views in (0, 6):
+        out, noise = tmp_path / str(views), {"noise": {"p": 1, "std": (0.1, 0.3)}, "erasure": {"p": 0}}
+        contrastive.probe(contrastive.ProbeConfig(encoder="small", data=labelled, out=out, views=views, augment=noise))
+        report = contrastive.robustness(contrastive.RobustnessConfig(model=out, perturbations=["impulse_noise"]))
+        scores[views] = report.perturbations["impulse_noise"]
+    assert scores[6].mean.value > scores[0].mean.value
+    assert scores[6].resembles_training and not scores[0].resembles_training
 
 
 def test_the_solver_agrees_with_scikit_learn():
@@ -65,7 +94,7 @@ def test_noisier_data_gets_a_stronger_penalty():
 def test_trailing_features_are_used_only_if_they_help(useful_first, expected):
     (useful, labels), rows = blobs(200, 10, noise=1), torch.arange(200)
     features = torch.cat([useful, torch.randn(200, 200)][:: 1 if useful_first else -1], dim=1)
-    head, _, width = fit_head(features, labels, 4, rows >= 0, rows >= 150, widths=[10, 210])
+    head, _, width, _ = fit_head(features, labels, 4, rows >= 0, rows >= 150, widths=[10, 210])
     assert width == expected and head.weight[:, :width].all() and not head.weight[:, width:].any()
 
 

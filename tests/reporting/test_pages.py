@@ -59,5 +59,7 @@ def test_a_class_named_like_a_script_stays_text(finished, tmp_path, run_cli):
 
 
 def test_charts_cope_with_one_point_and_with_many():
-    assert len(charts.training_chart("", [5], [0.0]).lines[0].split()) == 1
-    assert len(charts.training_chart("", list(range(5000)), [1.0] * 5000).lines[0].split()) == 300
+    one, many = [{"step": 5, "loss": 0.0}], [{"step": step, "loss": 1.0} for step in range(5000)]
+    lines = charts.training_chart("", "loss", [[one, one], [many]]).lines
+    assert [(color, len(line.split())) for color, line in lines] == [(0, 1), (0, 1), (1, 300)]
+    assert charts.training_chart("", "spread", [[one]]) is None

@@ -10,11 +10,12 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import contrastive
+from contrastive.models.encoder import activation_map
 from contrastive.training import memory
 from contrastive.training.collapse import collapse_signals
 from contrastive.training.loop import Trainer
 from contrastive.training.losses import GatheredLoss, LossConfig
-from contrastive.training.optimizers import Muon, OptimizerConfig
+from contrastive.training.optimizers import Muon, OptimizerConfig, build_optimizers
 from contrastive.training.twins import TwinConfig, TwinObjective
 from contrastive.training.views import AugmentConfig
 
@@ -155,6 +156,21 @@ def test_views_and_crops_follow_the_image_size_unless_given(size, view, area):
     assert (AugmentConfig().view_size(size), AugmentConfig().views(size).crop.area) == (view, area)
     given = AugmentConfig(view_scale=1, crop={"area": (0.5, 0.6)})
     assert (given.view_size(size), given.views(size).crop.area) == (size, (0.5, 0.6))
+
+
+def test_the_encoder_can_learn_more_slowly_than_its_head():
+    model = objective()
+    muon, adamw = build_optimizers(model, OptimizerConfig(rate=0.1, encoder_rate=0.2))
+    rates = {id(p): group["lr"] for group in muon.param_groups + adamw.param_groups for p in group["params"]}
+    for part, expected in ((model.branch.encoder, 0.02), (model.branch.head, 0.1)):
+        assert all(rates[id(parameter)] == pytest.approx(expected) for parameter in part.parameters())
+
+
+def test_the_label_s_map_shows_the_evidence_for_that_label():
+    maps = torch.zeros(2, 2, 1, 3)
+    maps[:, 0, 0, 0], maps[:, 1, 0, 2] = 1, 5
+    assert activation_map(maps, torch.eye(2)).flatten(1).argmax(dim=1).tolist() == [0, 2]
+    assert activation_map(maps).flatten(1).argmax(dim=1).tolist() == [2, 2]
 
 
 def test_the_rate_rises_holds_and_falls_to_zero():

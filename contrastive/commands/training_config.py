@@ -1,8 +1,8 @@
-"""The settings of `pretrain`, and the defaults that follow from the data and the hardware."""
+"""The settings that `pretrain` and `finetune` share, and the defaults that follow from the data and the hardware."""
 
 from dataclasses import field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from accelerate import Accelerator
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -14,14 +14,10 @@ from contrastive.data import demo
 from contrastive.errors import UserError
 from contrastive.models.encoder import Pooling
 from contrastive.settings import ImageSize, Seed, settings
-from contrastive.training.losses import LossConfig
-from contrastive.training.optimizers import DEFAULT_DECAYS, DEFAULT_RATES, OptimizerConfig
-from contrastive.training.twins import TwinConfig
+from contrastive.training.optimizers import OptimizerConfig
 from contrastive.training.views import AugmentConfig
 
 _FEW_IMAGES = 1000
-_HUB_RATE = 0.05
-"""The default learning rate when starting from hub weights, as a share of the usual one."""
 
 
 @settings
@@ -33,7 +29,7 @@ class ModelConfig:
 
 
 @settings
-class PretrainConfig(LearningConfig):
+class TrainingConfig(LearningConfig):
     out: Path | None = None
     """The run folder. Default: a new one under runs/."""
     encoder: Path | None = None
@@ -58,11 +54,9 @@ class PretrainConfig(LearningConfig):
     checkpoint_seconds: NonNegativeFloat = 60
     """Seconds between checkpoints."""
     evaluate: bool = True
-    """Where the data has labels, go on to the probe and the robustness report."""
+    """Where the data has labels, go on to the robustness report; after pre-training, to the probe first."""
     model: ModelConfig = field(default_factory=ModelConfig)
-    twin: TwinConfig = field(default_factory=TwinConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
-    loss: LossConfig = field(default_factory=LossConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
 
@@ -75,13 +69,16 @@ class PretrainConfig(LearningConfig):
             raise ValueError("resume needs out, the folder of the run to go on with")
 
 
-def with_defaults(config: PretrainConfig, count: int, from_hub: bool, accelerator: Accelerator) -> PretrainConfig:
+C = TypeVar("C", bound=TrainingConfig)
+
+
+def with_defaults(config: C, count: int, from_hub: bool, accelerator: Accelerator) -> C:
     """Fill in the length, the batch size and the rates, for `count` images at a known `config.image_size`."""
     size = config.image_size
     assert size is not None
     processes, on_cpu = accelerator.num_processes, accelerator.device.type == "cpu"
     if count < 2 * processes:
-        raise UserError(f"pre-training needs at least {2 * processes} training images, but {config.data} has {count}")
+        raise UserError(f"training needs at least {2 * processes} training images, but {config.data} has {count}")
     if config.batch_size and (config.batch_size % processes or config.batch_size < 2 * processes):
         raise UserError(f"batch_size {config.batch_size} does not give {processes} processes equal shares of 2 or more")
     usual = 128 if on_cpu else 512 if size <= 32 else 256
@@ -90,14 +87,11 @@ def with_defaults(config: PretrainConfig, count: int, from_hub: bool, accelerato
     if not (config.epochs or config.minutes):
         minutes = 1 if str(config.data) == demo.NAME else 10
         config = replace(config, epochs=200) if count < _FEW_IMAGES else replace(config, minutes=minutes)
-    optimizer = config.optimizer
-    rate = optimizer.rate or DEFAULT_RATES[optimizer.name] * (_HUB_RATE if from_hub else 1)
-    decay = DEFAULT_DECAYS[optimizer.name] if optimizer.weight_decay is None else optimizer.weight_decay
     worth_compiling = accelerator.device.type == "cuda" and (config.minutes or 3) >= 3 and has_triton()
     return replace(
         config,
         batch_size=batch_size,
         augment=config.augment.for_size(size),
         compile=worth_compiling if config.compile is None else config.compile,
-        optimizer=replace(optimizer, rate=rate, weight_decay=decay),
+        optimizer=config.optimizer.with_defaults(from_hub),
     )

@@ -1,0 +1,200 @@
+"""What `pretrain` and `finetune` share: from settings to a trained encoder in a run folder, and its report."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic
+
+import numpy as np
+import xxhash
+
+from contrastive import hardware
+from contrastive.commands.context import Context, plain
+from contrastive.commands.report_plan import Candidate, ReportPlan
+from contrastive.commands.training_config import C, with_defaults
+from contrastive.data.batches import Batches
+from contrastive.data.images import find_images
+from contrastive.data.splits import History
+from contrastive.errors import UserError
+from contrastive.evaluation.probe import ProbeResult, probe_classes, validation_knn
+from contrastive.evaluation.robustness import RobustnessResult
+from contrastive.loading import EncoderSource
+from contrastive.reporting.wording import counted
+from contrastive.run import Provenance
+from contrastive.settings import differences
+from contrastive.training.clock import Length
+from contrastive.training.loop import Hooks, Trainer
+from contrastive.training.memory import views_that_fit
+from contrastive.training.objective import Objective
+
+FREE_TO_CHANGE = (
+    "out",
+    "resume",
+    "overwrite",
+    "checkpoint_seconds",
+    "compile",
+    "chunk_size",
+    "hardware",
+    "wandb",
+)
+"""Settings that say how a run is carried out, not what it learns or measures."""
+_FREE_ON_RESUMING = (*FREE_TO_CHANGE, "data", "labels", "evaluate", "probe_views", "report")
+"""The data is compared by content."""
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """The run folder and, if the run was evaluated, its scores."""
+
+    folder: Path
+    probe: ProbeResult | None = None
+    robustness: RobustnessResult | None = None
+
+
+class TrainingRun(Generic[C]):
+    """A run whose encoder and images have been found and checked."""
+
+    def __init__(self, config: C) -> None:
+        self.context = Context(config.hardware)
+        device = self.context.accelerator.device
+        self.source = find_images(config.data, config.labels)
+        self.origin = EncoderSource(config.encoder) if config.encoder else EncoderSource.default(device)
+        size = config.image_size or self.origin.default_size(self.source, device)
+        self.encoder = self.origin.load(size, config.seed, config.model.attention, config.model.pooling)
+        self.inherited = self.origin.provenance()
+        self.images = self.context.load(self.source, size)
+        self.splits = config.splits(self.images, self.inherited.history)
+        self.evaluate = config.evaluate and len(self.splits.train) > 0
+        if self.evaluate:
+            probe_classes(self.images, self.splits)
+            config.report.check(self.images, self.splits.test)
+        self.config = replace(config, data=Path(self.source.origin), encoder=Path(self.origin.name), image_size=size)
+
+    @contextmanager
+    def trained(
+        self, title: str, objective: Callable[[int], Objective], numbers: np.ndarray, labels: np.ndarray | None = None
+    ) -> Iterator[None]:
+        """Train on some images, with their `labels` if given, and keep `run` and `tracker` open for the block.
+
+        Args:
+            objective: Builds the objective for a chunk size.
+        """
+        context, identities, inherited = self.context, self.images.identities, self.inherited
+        self.config = with_defaults(self.config, len(numbers), self.origin.from_hub, context.accelerator)
+        history = History(
+            pretrained=np.union1d(inherited.history.pretrained, identities[numbers]),
+            supervised=np.union1d(inherited.history.supervised, identities[numbers[:0] if labels is None else numbers]),
+            held_out=identities[self.splits.test],
+        )
+        augmentations = sorted({*self.config.augment.in_use(), *(inherited.augmentations or [])})
+        with context.holding(self.config.out, self.source.name) as self.run:
+            if self.origin.is_run(self.run):
+                raise UserError(f"{self.run.folder} is the encoder to start from; choose another --out")
+            self.config = replace(self.config, out=self.run.folder)
+            context.on_main(lambda: self._prepare(Provenance(augmentations, history)))
+            context.terminal.say(*self._choices(len(numbers)))
+            with context.tracking(self.config.wandb, self.run.folder, self.config) as self.tracker:
+                self._train(title, objective, numbers, labels)
+                yield
+
+    def reported(self, probe: ProbeResult) -> TrainingResult:
+        """Report on the robustness of the run's classifier."""
+        plan = ReportPlan(self.context, self.config.report, Candidate.of_run(self.run, self.context), self.source)
+        return TrainingResult(self.run.folder, probe, plan.carry_out(self.run.report, self.tracker))
+
+    def _prepare(self, provenance: Provenance) -> None:
+        """Start the run folder, or make sure that it holds the start of this very run."""
+        run, config = self.run, self.config
+        stored = plain(replace(config, resume=False, overwrite=False))
+        if not (config.resume and run.has_checkpoint()):
+            run.clear(config.overwrite)
+            run.begin(stored, self.encoder.architecture, provenance)
+            return
+        before, now = run.provenance().history.pretrained, provenance.history.pretrained
+        if changes := differences(run.config(), stored, _FREE_ON_RESUMING):
+            raise UserError(f"cannot resume {run.folder} with other settings: {changes}")
+        if not np.array_equal(before, now):
+            added, gone = len(np.setdiff1d(now, before)), len(np.setdiff1d(before, now))
+            raise UserError(
+                f"cannot resume {run.folder} with other data: {added} training images are new, {gone} are gone"
+            )
+        if config.evaluate and run.has_later_probe() and not config.overwrite:
+            raise UserError(f"{run.folder} is finished and has been probed since; add --overwrite to probe it again")
+
+    def _choices(self, count: int) -> list[str]:
+        config, images, splits = self.config, self.images, self.splits
+        classes = [images.classes[label] for label in np.unique(images.labels[splits.train])]
+        labels = "none" + " (a classifier needs two classes or more)" * bool(images.classes)
+        if classes:
+            listed = ", ".join(classes[:12]) + ", ..." * (len(classes) > 12)
+            labels = f"{len(splits.train):,} images in {len(classes)} classes ({listed}); "
+            labels += f"{len(splits.test):,} more to test on"
+        length = counted(config.epochs, "epoch") if config.epochs else f"{config.minutes:g} min"
+        return [
+            f"Data: {images.name}, {count:,} images to train on",
+            f"Labels: {labels}",
+            f"Training: {config.encoder} at {images.size} px (views {config.augment.view_size(images.size)} px), "
+            f"batch {config.batch_size}, {length}",
+            f"Hardware: {hardware.describe(self.context.accelerator)}",
+        ]
+
+    def _train(
+        self, title: str, build: Callable[[int], Objective], numbers: np.ndarray, labels: np.ndarray | None
+    ) -> None:
+        config, run, context, images = self.config, self.run, self.context, self.images
+        accelerator, terminal = context.accelerator, context.terminal
+        assert config.batch_size is not None
+        ranks = accelerator.process_index, accelerator.num_processes
+        batches = Batches(images, numbers, config.batch_size, config.seed, *ranks, labels)
+        length = Length(config.epochs and config.epochs * batches.per_epoch, 60 * (config.minutes or 0))
+        checkpoint = run.checkpoint()
+        kept = {"chunk_size": self._chunk_size(checkpoint), "labels": _digest(images.identities[numbers], labels)}
+        if checkpoint and checkpoint["labels"] != kept["labels"]:
+            raise UserError(f"cannot resume {run.folder} with other data: the labels have changed")
+        if kept["chunk_size"] < batches.size // accelerator.num_processes:
+            terminal.say(f"Memory: each batch runs in chunks of {kept['chunk_size']} views")
+        with hardware.seeded(config.seed):
+            self.objective = build(kept["chunk_size"])
+        trainer = Trainer(self.objective, config.optimizer, accelerator, config.seed)
+        if checkpoint:
+            trainer.restore(checkpoint)
+            terminal.say(f"Resuming from step {trainer.step}")
+            context.on_main(lambda: run.rewind_metrics(trainer.step))
+            for row in run.metrics():  # W&B cannot take rows back, so a resumed run gets a whole new record.
+                self.tracker.log_metrics(row)
+        elif config.resume:
+            terminal.say(f"No checkpoint in {run.folder}: starting afresh")
+        if config.compile:
+            self.objective.compile_parts()
+
+        with terminal.progress(title) as advance:
+            hooks = Hooks(
+                advance=advance,
+                log=self._log,
+                validate=lambda: validation_knn(self.encoder, images, self.splits, accelerator),
+                save=lambda state: context.on_main(lambda: run.save_checkpoint(state | kept)),
+                checkpoint_seconds=config.checkpoint_seconds,
+            )
+            trainer.run(batches, length, hooks)
+        context.on_main(lambda: run.save_encoder(self.encoder))
+        accelerator.free_memory()
+
+    def _chunk_size(self, checkpoint: dict[str, Any] | None) -> int:
+        """Chunks change the batch norms' statistics, so a resumed run keeps its own for as long as they fit."""
+        if self.config.chunk_size:
+            return self.config.chunk_size
+        size = self.config.augment.view_size(self.images.size)
+        fitting = self.context.on_main(lambda: views_that_fit(self.encoder, size, self.context.accelerator))
+        return min(2 * fitting, checkpoint["chunk_size"]) if checkpoint else fitting
+
+    def _log(self, row: dict[str, float]) -> None:
+        if self.context.accelerator.is_main_process:
+            self.run.log(row)
+        self.tracker.log_metrics(row)
+        self.context.terminal.show_metrics(row)
+
+
+def _digest(identities: np.ndarray, labels: np.ndarray | None) -> int:
+    """A number that changes when an image gets another label."""
+    return 0 if labels is None else xxhash.xxh32_intdigest(labels[np.lexsort((labels, identities))].tobytes())
