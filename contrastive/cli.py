@@ -18,7 +18,9 @@ _USAGE = """usage: contrastive COMMAND [--config FILE.yaml] [options]
   robustness  Score a classifier on perturbed test sets and write a report
   sweep       Train a grid of settings with several seeds, and compare the runs
   compare     Put runs side by side, with paired differences
+  predict     Write each image's predicted class to a CSV
   embed       Write each image's features to a file
+  export      Write the model as ONNX, or its backbone as safetensors
   preview     Draw originals, attention maps, erased regions and both training views
 
 `contrastive COMMAND --help` lists a command's options."""

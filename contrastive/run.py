@@ -1,7 +1,9 @@
 """The run folder. No other code knows its file names or its format version."""
 
+import io
 import json
 import os
+import pickle
 import re
 import shutil
 from collections.abc import Iterator
@@ -71,6 +73,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
+    except OSError as error:
+        raise UserError(f"could not write {path}: {error.strerror or error}") from error
     finally:
         unfinished.unlink(missing_ok=True)
 
@@ -148,6 +152,10 @@ class Run:
     def exists(self) -> bool:
         return (self.folder / _MANIFEST).exists()
 
+    def owns(self, name: str) -> bool:
+        """Whether this is a run, and a file of that name would be taken for part of it."""
+        return self.exists() and name.lower() in _ALL
+
     def has_encoder(self) -> bool:
         return (self.folder / _ENCODER).exists()
 
@@ -176,6 +184,8 @@ class Run:
 
     def clear(self, overwrite: bool, head_only: bool = False) -> None:
         """Make room for a new run, or for a new head. Files that are not a run's are never touched."""
+        if self.exists():
+            self._manifest()  # A newer format may have files that this version would leave behind.
         present = [self.folder / name for name in (_OF_HEAD if head_only else _ALL) if (self.folder / name).exists()]
         if present and not self.exists():
             raise UserError(f"{self.folder} is not a run folder but has a {present[0].name}; choose another --out")
@@ -200,6 +210,7 @@ class Run:
 
     def config(self, latest: bool = False) -> dict[str, Any]:
         """The settings that made the run or, if `latest` and there was one, those of a later probe in it."""
+        self._manifest()
         later = latest and self.has_later_probe()
         return yaml.safe_load((self.folder / (_PROBE_CONFIG if later else _CONFIG)).read_bytes())
 
@@ -265,12 +276,16 @@ class Run:
         )
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
-        with replacing(self.folder / _CHECKPOINT) as file:
-            torch.save(state, file)
+        content = io.BytesIO()  # Writing by itself, torch would report a full disk as a fault of its own.
+        torch.save(state, content)
+        write_whole(self.folder / _CHECKPOINT, content.getvalue())
 
     def checkpoint(self) -> dict[str, Any] | None:
         path = self.folder / _CHECKPOINT
-        return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+        except (pickle.UnpicklingError, RuntimeError, EOFError):
+            raise UserError(f"{path} is damaged, or holds more than a checkpoint; delete it to start afresh") from None
 
     def _weights(self, name: str) -> dict[str, torch.Tensor]:
         try:
@@ -281,8 +296,12 @@ class Run:
     def _manifest(self) -> dict[str, Any]:
         if not self.exists():
             raise UserError(f"{self.folder} {'is not a run folder' if self.folder.exists() else 'does not exist'}")
-        manifest = json.loads((self.folder / _MANIFEST).read_text())
-        if manifest["format"] > FORMAT:
+        try:
+            manifest = json.loads((self.folder / _MANIFEST).read_text())
+            newer = manifest["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{self.folder / _MANIFEST} is damaged, or is another program's") from None
+        if newer:
             raise UserError(f"{self.folder} has format {manifest['format']}; upgrade robust-contrastive to open it")
         return manifest
 

@@ -36,12 +36,12 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-def with_suffix(suffix: str) -> AfterValidator:
+def with_suffix(*suffixes: str) -> AfterValidator:
     """A rule for a file to be written, which also keeps a slip from overwriting a file of another kind."""
 
     def check(path: Path) -> Path:
-        if path.suffix.lower() != suffix:
-            raise ValueError(f"the name must end in {suffix}")
+        if path.suffix.lower() not in suffixes:
+            raise ValueError(f"the name must end in {' or '.join(suffixes)}")
         return path
 
     return AfterValidator(check)

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from PIL import Image
 import contrastive
 from contrastive import hardware
 from contrastive.cli import main
+from contrastive.training.loop import Trainer
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
@@ -106,6 +108,25 @@ def refusal(capsys):
         assert main(list(map(str, words))) == 1
         (line,) = capsys.readouterr().err.splitlines()
         return line
+
+    return run
+
+
+@pytest.fixture
+def stop_at(monkeypatch):
+    """Runs a training command that gets SIGTERM during the step after `step`."""
+
+    def run(step, *words):
+        take_step = Trainer.take_step
+
+        def stopping(self, *arguments):
+            if self.step == step:
+                signal.raise_signal(signal.SIGTERM)
+            return take_step(self, *arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Trainer, "take_step", stopping)
+            assert main(list(map(str, words))) == 128 + signal.SIGTERM
 
     return run
 

@@ -67,6 +67,8 @@ def _entrant(name: str, run: Run, report: Report) -> Entrant:
 
 def _reports_by_test_set(folder: Path) -> dict[str, Report]:
     """For each test set, the folder's fullest report on the model of its first report."""
+    if Run(folder).exists():
+        Run(folder).architecture()  # Refuses a newer format.
     reports = Report(folder).with_later_ones()
     if not reports:
         cause = "has no report; run `contrastive robustness` on it first" if folder.exists() else "does not exist"

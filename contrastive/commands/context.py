@@ -1,13 +1,14 @@
 """What the commands share: settings for data and hardware, and a started process with its terminal."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter, ValidatorFunctionWrapHandler, WrapValidator
+from torch.utils.data import Dataset
 
 from contrastive import hardware
 from contrastive.data.images import ImageSet, load_images
@@ -24,13 +25,33 @@ from contrastive.settings import Seed, settings
 T = TypeVar("T")
 
 
+def _unless_datasets(value: Any, as_path: ValidatorFunctionWrapHandler) -> Any:
+    return value if isinstance(value, Dataset | Mapping) else as_path(value)
+
+
+def _is_rule_or_file(labels: Labels | Path) -> Labels | Path:
+    if isinstance(labels, Path) and not labels.suffix:
+        raise ValueError("give auto, folders, none or a CSV file")
+    return labels
+
+
 @settings
-class DataCommandConfig:
-    data: Path | None = None
-    """A folder of images, or cifar10, cifar100 or stl10. Default: a built-in demo."""
-    labels: Labels = "auto"
-    """Whether subfolders are classes. Auto says yes unless they have subfolders of their own."""
+class ImagesConfig:
+    data: Annotated[Path | None, WrapValidator(_unless_datasets)] = None
+    """A folder of images, a CSV that lists them, or cifar10, cifar100 or stl10. Default: a built-in demo."""
     hardware: HardwareConfig = field(default_factory=HardwareConfig)
+
+
+@settings
+class DataCommandConfig(ImagesConfig):
+    labels: Annotated[Labels | Path, Field(union_mode="left_to_right"), AfterValidator(_is_rule_or_file)] = "auto"
+    """Whether subfolders are classes (auto, folders, none), or a CSV with labels for some of the folder's images.
+    Auto says yes unless they have subfolders of their own."""
+
+    def pinned(self, source: Source) -> Self:
+        """These settings with the data named so that it is found from any folder."""
+        labels = self.labels.expanduser().resolve() if isinstance(self.labels, Path) else self.labels
+        return replace(self, data=Path(source.origin), labels=labels)
 
 
 @settings

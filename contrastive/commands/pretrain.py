@@ -35,7 +35,8 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
         say(f"Encoder: {folder}")
         if not job.evaluate:
             data = job.config.data if len(job.splits.train) else "FOLDER_OF_CLASS_FOLDERS"
-            say("Next: " + command_line("probe", encoder=folder, data=data, out=folder))
+            labels = {"labels": job.config.labels} if len(job.splits.train) and config.labels != "auto" else {}
+            say("Next: " + command_line("probe", encoder=folder, data=data, **labels, out=folder))
             return TrainingResult(folder)
         with hardware.seeded(config.seed):
             untrained = Encoder(job.encoder.architecture)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from augment.crop import resample
 from contrastive.commands.context import Context, DataCommandConfig
-from contrastive.data.cache import decode_many
+from contrastive.data.decode import decode_many
 from contrastive.data.images import find_images
 from contrastive.errors import UserError
 from contrastive.hardware import seeded
@@ -43,7 +43,7 @@ def preview(config: PreviewConfig) -> Path:
     """Write the picture. If erasure is on at all, it is shown on every image."""
     context = Context(config.hardware)
     source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
-    if config.data and config.out.expanduser().resolve().is_relative_to(config.data.expanduser().resolve()):
+    if config.out.expanduser().resolve().is_relative_to(source.origin):
         raise UserError(f"{config.out} would become one of the images; choose an --out outside {config.data}")
     size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder = origin.load(size, config.seed)

@@ -51,7 +51,7 @@ def probe(config: ProbeConfig) -> ProbeResult:
     probe_classes(images, splits)
 
     with context.holding(config.out, f"{source.name}-probe") as run:
-        config = replace(config, data=Path(source.origin), out=run.folder, image_size=size)
+        config = replace(config.pinned(source), out=run.folder, image_size=size)
         in_place = origin.is_run(run)
 
         def prepare() -> None:
@@ -69,9 +69,7 @@ def probe(config: ProbeConfig) -> ProbeResult:
         context.on_main(prepare)
         with context.tracking(config.wandb, run.folder, config) as tracker:
             result = probe_stage(context, run, tracker, images, splits, config.augment, config.views)
-    context.terminal.say(
-        f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder, data=config.data)
-    )
+    context.terminal.say(f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder))
     return result
 
 

@@ -52,6 +52,6 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
     plan = ReportPlan(context, config, candidate, source)
     with (
         context.holding(config.out or config.model, f"{source.name}-report") as place,
-        context.tracking(config.wandb, place.folder, config) as tracker,
+        context.tracking(config.wandb, place.folder, config.pinned(source)) as tracker,
     ):
         return plan.carry_out(place.report, tracker)

@@ -50,6 +50,8 @@ def sweep(config: SweepConfig) -> Comparison:
     runs = planned_runs(config)
     if len(runs) < 2:
         raise UserError("a sweep needs two runs or more: add seeds, variants or a grid")
+    if not all(isinstance(run.data, Path | None) for run in runs.values()):
+        raise UserError("a sweep takes its data by name, not as a Dataset")
     context = Context(next(iter(runs.values())).hardware)
     if config.jobs > 1 and context.accelerator.num_processes > 1:
         raise UserError("jobs must be 1 when a launcher starts several processes")

@@ -69,7 +69,7 @@ class TrainingRun(Generic[C]):
         if self.evaluate:
             probe_classes(self.images, self.splits)
             config.report.check(self.images, self.splits.test)
-        self.config = replace(config, data=Path(self.source.origin), encoder=Path(self.origin.name), image_size=size)
+        self.config = replace(config.pinned(self.source), encoder=Path(self.origin.name), image_size=size)
 
     @contextmanager
     def trained(

@@ -1,24 +1,21 @@
 """Decoding a source once, into a memory-mapped file that all processes on the machine share."""
 
-import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import platformdirs
-import torch
 import xxhash
 from filelock import FileLock
 
-from contrastive.data.decode import UnreadableError, decode
+from contrastive.data.decode import decode_many, reads_heic
 from contrastive.data.source import Source
 
-_FORMAT = 1
+_FORMAT = 2
 _BLOCK = 256
 
 
@@ -43,67 +40,69 @@ def cache_folder() -> Path:
 
 
 def decode_once(source: Source, size: int, progress: Callable[[float], None] | None = None) -> Decoded:
-    """The source at `size`, from the cache if that is current.
+    """The source at `size`, from the cache if that is current. Only images that it lacks are decoded.
 
     Where the pixels would take more than half of the free disk, they are decoded anew on each read.
     """
-    folder = cache_folder() / "decoded" / f"{xxhash.xxh64_hexdigest(os.fsencode(source.origin))}-{size}"
+    folder = cache_folder() / "decoded" / f"{xxhash.xxh64_hexdigest(os.fsencode(source.origin))}-{size}-{_FORMAT}"
     folder.mkdir(parents=True, exist_ok=True)
-    index_file, pixel_file = (folder / f"{_FORMAT}-{source.stamp}.{suffix}" for suffix in ("json", "pixels"))
-    shape = (len(source.entries), 3, size, size)
+    index_file = folder / f"{source.stamp}{'-heic' * reads_heic()}.npz"
     with FileLock(folder.with_suffix(".lock")):
         if not index_file.exists():
-            for outdated in folder.iterdir():
-                outdated.unlink()
-            fits = np.prod(shape) < shutil.disk_usage(folder).free / 2
-            _build(source, size, index_file, pixel_file if fits else None, progress)
-        index = json.loads(index_file.read_text())
-        mapped = np.memmap(pixel_file, np.uint8, "r", shape=shape) if pixel_file.exists() else None
+            _build(source, size, index_file, progress)
+        index, mapped = _open(index_file, size)
 
     def read(numbers: np.ndarray) -> np.ndarray:
         return decode_many(source, numbers.tolist(), size)[0] if mapped is None else np.asarray(mapped[numbers])
 
-    return Decoded(np.array(index["identities"], np.uint64), dict(index["unreadable"]), read)
+    return Decoded(
+        index["identities"], dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True)), read
+    )
 
 
-def decode_many(source: Source, numbers: Sequence[int], size: int) -> tuple[np.ndarray, list[int], dict[int, str]]:
-    """Decode entries in threads: their pixels (n, 3, size, size), their identities, and the faults by number."""
-    pixels = np.zeros((len(numbers), 3, size, size), np.uint8)
-    identities, faults = [0] * len(numbers), {}
-    # Tiny images spend their time in Python, where threads only queue for the interpreter.
-    threads = torch.get_num_threads() if size > 32 else 1
-
-    def work(first: int) -> None:
-        for row in range(first, len(numbers), threads):
-            try:
-                pixels[row], identities[row] = decode(source.fetch(numbers[row]), size)
-            except UnreadableError as error:
-                faults[numbers[row]] = str(error)
-
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, range(threads)))
-    return pixels, identities, faults
+def _open(index_file: Path, size: int) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    with np.load(index_file) as arrays:
+        index = dict(arrays)
+    pixel_file, shape = index_file.with_suffix(".pixels"), (len(index["versions"]), 3, size, size)
+    return index, np.memmap(pixel_file, np.uint8, "r", shape=shape) if pixel_file.exists() else None
 
 
-def _build(
-    source: Source, size: int, index_file: Path, pixel_file: Path | None, progress: Callable[[float], None] | None
-) -> None:
+def _build(source: Source, size: int, index_file: Path, progress: Callable[[float], None] | None) -> None:
     """The index appears last and whole, so an interrupted build is never taken for a finished one."""
-    identities: list[int] = []
-    unreadable: dict[int, str] = {}
-    with pixel_file.open("wb") if pixel_file else nullcontext() as file:
-        for block in _blocks(len(source.entries)):
-            pixels, found, faults = decode_many(source, block, size)
-            identities += found
+    folder, count = index_file.parent, len(source.entries)
+    earlier = next(folder.glob("*.npz"), None)
+    index, old_pixels = _open(earlier, size) if earlier else ({}, None)
+    rows: dict[int, int] = {}
+    if old_pixels is not None:
+        readable = np.delete(np.arange(len(old_pixels)), index["unreadable"])
+        rows = dict(zip(index["versions"][readable].tolist(), readable.tolist(), strict=True))
+    _keep_only(folder, earlier)
+    fits = count * 3 * size**2 < shutil.disk_usage(folder).free / 2
+    identities, unreadable = np.zeros(count, np.uint64), {}
+    with index_file.with_suffix(".pixels").open("wb") if fits else nullcontext() as file:
+        for first in range(0, count, _BLOCK):
+            numbers = np.arange(first, min(first + _BLOCK, count))
+            old = np.array([rows.get(version, -1) for version in source.versions[numbers].tolist()])
+            pixels, new = np.empty((len(numbers), 3, size, size), np.uint8), old < 0
+            pixels[new], identities[numbers[new]], faults = decode_many(source, numbers[new].tolist(), size)
+            if old_pixels is not None:
+                pixels[~new], identities[numbers[~new]] = old_pixels[old[~new]], index["identities"][old[~new]]
             unreadable |= faults
             if file:
                 file.write(pixels.data)
             if progress:
-                progress(block.stop / len(source.entries))
+                progress((numbers[-1] + 1) / count)
+    del old_pixels
     unfinished = index_file.with_suffix(".unfinished")
-    unfinished.write_text(json.dumps({"identities": identities, "unreadable": sorted(unreadable.items())}))
+    with unfinished.open("wb") as file:
+        faulty, causes = np.array(list(unreadable), int), np.array(list(unreadable.values()), str)
+        np.savez(file, versions=source.versions, identities=identities, unreadable=faulty, causes=causes)
     unfinished.replace(index_file)
+    _keep_only(folder, index_file)
 
 
-def _blocks(count: int) -> Iterator[range]:
-    return (range(first, min(first + _BLOCK, count)) for first in range(0, count, _BLOCK))
+def _keep_only(folder: Path, index_file: Path | None) -> None:
+    """Delete all other builds, their indexes first. A process that has one mapped goes on reading it."""
+    for file in sorted(folder.iterdir()):
+        if not (index_file and file.stem == index_file.stem):
+            file.unlink()

@@ -1,18 +1,34 @@
 """From an image file to an upright, square, 8-bit RGB array."""
 
-import io
 import statistics
-from contextlib import suppress
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 import xxhash
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from contrastive.data.depth import to_rgb
 from contrastive.data.source import Source
+from contrastive.errors import UserError
+
+MAX_PIXELS = 500_000_000
+"""Above any camera: phones reach 200 megapixels, and pixel-shift composites 400."""
+
+# Pillow refuses, from the header, twice the number at which it warns.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+with suppress(ImportError):
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
 
 # Pillow's readers raise all of these on damaged files.
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 
 
 class UnreadableError(Exception):
@@ -26,16 +42,45 @@ def decode(item: Path | Image.Image, size: int) -> tuple[np.ndarray, int]:
     decoded only at the scale that is needed.
     """
     try:
-        content = item.read_bytes() if isinstance(item, Path) else b""
-        image = Image.open(io.BytesIO(content)) if isinstance(item, Path) else item
-        is_jpeg = bool(content) and image.draft(None, (2 * size, 2 * size)) is not None
-        image = _to_rgb(ImageOps.exif_transpose(image))
-    except UnidentifiedImageError as error:
-        raise UnreadableError("not an image in a known format") from error
+        with Image.open(item) if isinstance(item, Path) else nullcontext(item) as opened:
+            content = None
+            if isinstance(item, Path) and opened.format in ("JPEG", "MPO"):
+                opened.draft(None, (2 * size, 2 * size))
+                content = item.read_bytes()
+            image = to_rgb(opened)
     except _DAMAGE as error:
-        raise UnreadableError(str(error)) from error
-    identity = xxhash.xxh64_intdigest(content if is_jpeg else image.tobytes())
+        raise UnreadableError(_cause(error, item)) from error
+    identity = xxhash.xxh64_intdigest(content or image.tobytes())
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)).transpose(2, 0, 1), identity
+
+
+def decode_many(source: Source, numbers: Sequence[int], size: int) -> tuple[np.ndarray, list[int], dict[int, str]]:
+    """Decode entries in threads: their pixels (n, 3, size, size), their identities, and the faults by number."""
+    pixels = np.zeros((len(numbers), 3, size, size), np.uint8)
+    identities, faults = [0] * len(numbers), {}
+    items = [source.fetch(number) for number in numbers]  # A user's Dataset need not be safe in threads.
+    # Tiny images spend their time in Python, where threads only queue for the interpreter.
+    threads = torch.get_num_threads() if size > 32 else 1
+
+    def work(first: int) -> None:
+        for row in range(first, len(numbers), threads):
+            try:
+                pixels[row], identities[row] = decode(items[row], size)
+            except UnreadableError as error:
+                faults[numbers[row]] = str(error)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, range(threads)))
+    return pixels, identities, faults
+
+
+def skipping(source: Source, unreadable: dict[int, str]) -> list[str]:
+    """Lines that name the unreadable files. Raises if they are most of the source."""
+    faults = [f"{source.entries[number].name} ({why})" for number, why in sorted(unreadable.items())]
+    if len(faults) > len(source.entries) / 2:
+        raise UserError(f"{len(faults)} of {len(source.entries)} files in {source.origin} are unreadable: {faults[0]}")
+    title = f"Skipped {len(faults):,} unreadable file{'s' * (len(faults) > 1)}:"
+    return [title, *(f"  {fault}" for fault in faults)] if faults else []
 
 
 def native_size(source: Source) -> int:
@@ -43,22 +88,19 @@ def native_size(source: Source) -> int:
     sides = []
     for number in range(0, len(source.entries), max(1, len(source.entries) // 64)):
         item = source.fetch(number)
-        with suppress(*_DAMAGE), Image.open(item) if isinstance(item, Path) else item.copy() as image:
+        with suppress(*_DAMAGE), Image.open(item) if isinstance(item, Path) else nullcontext(item) as image:
             sides.append(min(image.size))
     return statistics.median_low(sides or [32])
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
-        image = Image.fromarray(_to_8_bits(np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)))
-    if image.has_transparency_data:  # Whatever colour lies under transparent pixels was never meant to be seen.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def reads_heic() -> bool:
+    return "HEIF" in Image.OPEN
 
 
-def _to_8_bits(values: np.ndarray) -> np.ndarray:
-    """Scale by the narrowest usual range that holds the values, so 12-bit data in a 16-bit file is not black."""
-    values = values - min(values.min(), 0)
-    peak = float(values.max())
-    white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if peak <= 2**bits - 1), peak)
-    return (values * (255 / white)).round().astype(np.uint8)
+def _cause(error: Exception, item: Path | Image.Image) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return f"more than {MAX_PIXELS // 10**6} megapixels"
+    if isinstance(error, UnidentifiedImageError):
+        lacks_extra = str(item).lower().endswith((".heic", ".heif")) and not reads_heic()
+        return "HEIC needs the extra robust-contrastive[heic]" if lacks_extra else "not an image in a known format"
+    return getattr(error, "strerror", None) or " ".join(str(error).split())

@@ -36,7 +36,7 @@ def read_demo() -> Source:
     def fetch(number: int) -> Image.Image:
         return _draw(digits[drawn[number]].reshape(8, 8), photographs, np.random.default_rng(number))
 
-    return Source(NAME, NAME, "1", entries, fetch)
+    return Source(NAME, NAME, np.arange(len(entries), dtype=np.uint64), entries, fetch)
 
 
 def _draw(digit: np.ndarray, photographs: list[Image.Image], random: np.random.Generator) -> Image.Image:

@@ -1,7 +1,7 @@
 """A data set, ready to be read by number."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,12 @@ from torch import Tensor
 
 from contrastive.data import demo, named
 from contrastive.data.cache import cache_folder, decode_once
-from contrastive.data.folders import read_folder, walk
+from contrastive.data.datasets import ORIGIN, Datasets, read_datasets
+from contrastive.data.decode import skipping
+from contrastive.data.folders import SUFFIXES, file_source, read_folder, version, walk
 from contrastive.data.layout import Labels
-from contrastive.data.source import Source
+from contrastive.data.listed import read_listed
+from contrastive.data.source import Entry, Source
 from contrastive.errors import UserError
 
 NO_LABEL = -1
@@ -27,6 +30,7 @@ class ImageSet:
         labels: Positions in `classes`, or `NO_LABEL`.
         parts: "train", "validation" or "test", as the source has it.
         identities: Numbers that only exact copies share.
+        units: Numbers shared by the images that must stay on one side of a split: copies, and groups.
         read: The uint8 pixels (n, 3, size, size) of some images' numbers.
         notes: What a user should know about how the images were read.
     """
@@ -38,6 +42,7 @@ class ImageSet:
     labels: np.ndarray
     parts: np.ndarray
     identities: np.ndarray
+    units: np.ndarray
     read: Callable[[np.ndarray], Tensor]
     notes: list[str]
 
@@ -50,31 +55,71 @@ class ImageSet:
         return np.array([position.get(name, NO_LABEL) for name in self.classes])[self.labels[numbers]]
 
 
-def find_images(data: str | Path | None, labels: Labels = "auto") -> Source:
-    """List the images of a folder, of a named data set or, given None, of the demo."""
-    name, folder = str(data or demo.NAME), Path(data or "").expanduser()
-    known = name in (demo.NAME, *named.NAMES)
-    if not (known or folder.exists()):
+Data = str | Path | Datasets | None
+
+
+def find_images(data: Data, labels: Labels | Path = "auto") -> Source:
+    """List the images of a folder, a labels CSV, a named data set, Datasets or, given None, the demo.
+
+    Args:
+        labels: What the subfolders mean, or a CSV with labels for some of a folder's images.
+    """
+    place = _place(data)
+    if isinstance(labels, Path):
+        if not (place and place.is_dir()):
+            raise UserError(f"--labels {labels} needs --data to be the folder of the images")
+        return read_listed(labels.expanduser(), place)
+    if place and place.is_dir():
+        return read_folder(place, labels)
+    if place and place.suffix.lower() in SUFFIXES:
+        raise UserError(f"{place} is a single image; the data must be a folder of images or a CSV")
+    source = read_listed(place, needs_labels=labels != "none") if place else _without_files(data)
+    if labels == "none":
+        return replace(source, entries=[entry._replace(label=None) for entry in source.entries])
+    return source
+
+
+def find_every_image(data: Data) -> Source:
+    """List images to apply a model to, whatever their labels and splits. A single image file will do."""
+    place = _place(data)
+    if place and place.is_dir():
+        return read_folder(place, None)
+    if place and place.suffix.lower() in SUFFIXES:
+        return file_source(place.parent, place.resolve(), [Entry(place.name, None, "train")], [version(place)], [])
+    return find_images(data, "none")
+
+
+def _place(data: Data) -> Path | None:
+    """The file or folder that `data` names, if any. A folder with no images does not hide a data set of its name."""
+    if not isinstance(data, str | Path):
+        return None
+    place = Path(data).expanduser()
+    if str(data) in (demo.NAME, *named.NAMES):
+        return place if place.is_dir() and any(walk(place)) else None
+    if str(data).startswith(ORIGIN):
+        raise UserError("the run's images came from a Dataset in Python; give that again as data, or give a folder")
+    if not place.exists():
         raise UserError(f"{data} does not exist and is not a named data set ({', '.join(named.NAMES)})")
-    if not known or (data and folder.is_dir() and any(walk(folder))):
-        return read_folder(folder, labels)
-    if name == demo.NAME:
+    return place
+
+
+def _without_files(data: Data) -> Source:
+    if not isinstance(data, str | Path | None):
+        return read_datasets(data)
+    if str(data or demo.NAME) == demo.NAME:
         return demo.read_demo()
-    with FileLock(cache_folder() / f"{name}.lock"):
-        return named.read_named(name, cache_folder() / "downloads")
+    with FileLock(cache_folder() / f"{data}.lock"):
+        return named.read_named(str(data), cache_folder() / "downloads")
 
 
 def load_images(source: Source, size: int, progress: Callable[[float], None] | None = None) -> ImageSet:
     """Decode a source, or map its cache, leaving out the files that cannot be read."""
     decoded = decode_once(source, size, progress)
-    faults = [f"{source.entries[number].name} ({why})" for number, why in decoded.unreadable.items()]
-    if len(faults) > len(source.entries) / 2:
-        raise UserError(f"{len(faults)} of {len(source.entries)} files in {source.origin} are unreadable: {faults[0]}")
+    skipped = skipping(source, decoded.unreadable)
     kept = np.delete(np.arange(len(source.entries)), list(decoded.unreadable))
     entries = [source.entries[number] for number in kept]
     classes = sorted({entry.label for entry in entries if entry.label is not None})
     position: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
-    skipped = [f"Skipped {len(faults)} unreadable files:", *(f"  {fault}" for fault in faults)] if faults else []
     labels, identities = np.array([position.get(entry.label, NO_LABEL) for entry in entries]), decoded.identities[kept]
     torn = [
         f"Exact copies are filed under different classes, such as {entries[n].name}"
@@ -88,9 +133,23 @@ def load_images(source: Source, size: int, progress: Callable[[float], None] | N
         labels=labels,
         parts=np.array([entry.part for entry in entries]),
         identities=identities,
+        units=_units(identities, [entry.group for entry in entries]),
         read=lambda numbers: torch.from_numpy(decoded.read(kept[numbers])),
         notes=[*source.notes, *skipped, *torn],
     )
+
+
+def _units(identities: np.ndarray, groups: list[str | None]) -> np.ndarray:
+    """For each image, the least identity among those that it is tied to by any chain of groups and copies."""
+    if not any(groups):
+        return identities
+    from scipy.cluster.hierarchy import DisjointSet
+
+    ties = DisjointSet([*identities.tolist(), *filter(None, groups)])
+    for identity, group in zip(identities.tolist(), groups, strict=True):
+        ties.merge(identity, group or identity)
+    least = {ties[identity]: identity for identity in np.sort(identities)[::-1].tolist()}
+    return np.array([least[ties[identity]] for identity in identities.tolist()], np.uint64)
 
 
 def _torn(labels: np.ndarray, identities: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def read_layout(names: list[str], labels: Labels) -> tuple[list[Entry], list[str
     tops = {path[0] for path in paths if path}
     deep = {path[0]: "/".join(path[:2]) for path in paths if len(path) > 1}
     parts = {top: PARTS[top.lower()] for top in tops if top.lower() in PARTS}
-    others = {top for top in tops - set(parts) if not _is_unlabelled(top)}
+    others = {top for top in tops - set(parts) if not is_unlabelled(top)}
 
     if parts and others and not set(parts) & set(deep) and labels != "none":
         if labels == "auto":
@@ -39,7 +39,7 @@ def read_layout(names: list[str], labels: Labels) -> tuple[list[Entry], list[str
 
     labelled = labels != "none"
     nested = sorted(deep[top] for top in others - ignored if top in deep)
-    if labels == "auto" and nested and not any(map(_is_unlabelled, tops)):
+    if labels == "auto" and nested and not any(map(is_unlabelled, tops)):
         labelled = False
         notes.append(
             f"Read no classes, because of the nested {nested[0]}/; --labels folders takes the top folders as classes"
@@ -49,7 +49,7 @@ def read_layout(names: list[str], labels: Labels) -> tuple[list[Entry], list[str
     for name, path in zip(names, paths, strict=True):
         top = path[0] if path else ""
         classes = path[1:] if top in parts else path
-        has_label = labelled and bool(classes) and not _is_unlabelled(classes[0])
+        has_label = labelled and bool(classes) and not is_unlabelled(classes[0])
         if top not in ignored:
             entries.append(
                 Entry(name, unicodedata.normalize("NFC", classes[0]) if has_label else None, parts.get(top, "train"))
@@ -59,14 +59,14 @@ def read_layout(names: list[str], labels: Labels) -> tuple[list[Entry], list[str
     return entries, notes
 
 
-def _is_unlabelled(folder: str) -> bool:
+def is_unlabelled(folder: str) -> bool:
     return folder.lower().startswith(("unlabelled", "unlabeled"))
 
 
 def _wrapper(names: list[str]) -> str:
     """The folders, such as an unpacked archive's, that hold every image and say nothing about them."""
     shared = posixpath.commonpath([posixpath.dirname(name) for name in (names[0], names[-1])]).split("/")
-    plain = list(takewhile(lambda folder: folder.lower() not in ("", *PARTS) and not _is_unlabelled(folder), shared))
+    plain = list(takewhile(lambda folder: folder.lower() not in ("", *PARTS) and not is_unlabelled(folder), shared))
     wrapper = "".join(folder + "/" for folder in plain)
     holds_folders = any("/" in name.removeprefix(wrapper) for name in names)
     return wrapper if holds_folders else "".join(folder + "/" for folder in plain[:-1])

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from contrastive.data.source import Entry, Part, Source
 from contrastive.errors import UserError
 
@@ -31,4 +33,5 @@ def read_named(name: str, folder: Path) -> Source:
             entries.append(Entry(f"{part}/{number:06}", images.classes[label] if label >= 0 else None, part))
             places.append((images, number))
 
-    return Source(name, name, "published", entries, fetch=lambda number: places[number][0][places[number][1]][0])
+    versions = np.arange(len(entries), dtype=np.uint64)
+    return Source(name, name, versions, entries, fetch=lambda number: places[number][0][places[number][1]][0])

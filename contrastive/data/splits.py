@@ -1,4 +1,4 @@
-"""Deciding which images are trained on and which are scored. Exact copies always stay on one side."""
+"""Deciding which images are trained on and which are scored. Exact copies and groups always stay on one side."""
 
 from dataclasses import dataclass, field
 
@@ -68,7 +68,7 @@ def split(images: ImageSet, history: History, seed: int = 0) -> Splits:
         test = labelled & _held_out(images, history)
         if not test.any():
             test = _draw(images, labelled, TEST_SHARE, seed, last=history.pretrained)
-        trainable &= ~np.isin(identities, identities[test])
+        trainable &= ~np.isin(images.units, images.units[test])
     offered = own_test | test
     test &= ~np.isin(identities, history.supervised)
     where = np.flatnonzero
@@ -128,15 +128,23 @@ def _held_out(images: ImageSet, history: History) -> np.ndarray:
 
 
 def _draw(images: ImageSet, among: np.ndarray, share: float, seed: int, last: np.ndarray) -> np.ndarray:
-    """A share of each class, leaving it at least one image, and taking identities in `last` only when needed."""
-    drawn = [_none()]
-    avoided = np.isin(images.identities, last)
+    """Whole units that make up a share of each class's, leaving it at least one.
+
+    Those with an identity in `last` are taken only when needed.
+    """
+    avoided = np.isin(images.units, images.units[np.isin(images.identities, last)])
+    queues = []
     for label in np.unique(images.labels[among]):
         members = among & (images.labels == label)
-        identities, first = np.unique(images.identities[members], return_index=True)
-        order = np.lexsort((_shuffled(identities, seed), avoided[members][first]))
-        drawn.append(identities[order[: min(max(1, round(share * len(order))), len(order) - 1)]])
-    return among & np.isin(images.identities, np.concatenate(drawn))
+        units, first = np.unique(images.units[members], return_index=True)
+        queues.append(units[np.lexsort((_shuffled(units, seed), avoided[members][first]))])
+    kept = np.array([queue[-1] for queue in queues], np.uint64)
+    drawn: set[int] = set()
+    for queue in sorted(queues, key=len):  # A group can hold several classes, and then counts for each.
+        free = queue[~np.isin(queue, kept)].tolist()
+        waiting = [unit for unit in free if unit not in drawn]
+        drawn.update(waiting[: max(0, max(1, round(share * len(queue))) - (len(free) - len(waiting)))])
+    return among & np.isin(images.units, np.array(list(drawn), np.uint64))
 
 
 def _shuffled(identities: np.ndarray, seed: int) -> np.ndarray:

@@ -67,7 +67,9 @@ def probe_classes(images: ImageSet, splits: Splits) -> list[str]:
     if not len(splits.train):
         raise UserError(f"{images.name} has no labels to learn: it needs labelled images of two classes or more")
     if not len(splits.test):
-        cause = "all are copies of training images" if splits.copies else "a class needs two different images or more"
+        cause = (
+            "all are copies of training images" if splits.copies else "a class needs two different images, or groups"
+        )
         raise UserError(f"{images.name} leaves no test images: {cause}")
     classes = [images.classes[label] for label in np.unique(images.labels[splits.train])]
     images.labels_among(classes, np.concatenate([splits.validation, splits.test]))

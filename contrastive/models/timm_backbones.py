@@ -5,6 +5,7 @@ from typing import Any
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from contrastive.errors import UserError
 
@@ -29,14 +30,31 @@ class TimmBackbone(nn.Module):
             raise UserError(f"could not load {name} from timm: {' '.join(str(error).split())}") from error
         self.network: Any = network
         _freeze_head(network, name)
-        if small_stem:
-            _keep_resolution(network)
+        self.plain_stem = _keep_resolution(network) if small_stem else None
         self.channels: int = network.num_features
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, torch.tensor(network.pretrained_cfg[statistic])[:, None, None])
 
     def forward(self, images: Tensor) -> tuple[Tensor, None]:
         return self.network.forward_features((images - self.mean) / self.std), None
+
+    def plain_weights(self) -> tuple[dict[str, Tensor], list[str]]:
+        """Weights that load into timm's unchanged network, and the lines of Python that then make it compute as here.
+
+        The small stem's 3×3 taps are padded with zeros to the usual size.
+        """
+        weights = self.network.state_dict()
+        if not self.plain_stem:
+            return weights, []
+        name, side = self.plain_stem
+        if side < 3:
+            raise UserError("this network's first layer was widened for small images, so only .onnx can hold it")
+        before = (side - 3) // 2
+        weights[f"{name}.weight"] = F.pad(weights[f"{name}.weight"], (before, side - 3 - before) * 2)
+        padding = (side // 2, side // 2) if side % 2 else "same"
+        stem = f"model.get_submodule({name!r})"
+        lines = [f"{stem}.stride, {stem}.padding = (1, 1), {padding!r}  # as trained, for small images"]
+        return weights, lines + ["model.maxpool = torch.nn.Identity()"] * hasattr(self.network, "maxpool")
 
 
 def check_name(name: str) -> None:
@@ -67,9 +85,13 @@ def _freeze_head(network: Any, name: str) -> None:
     network.zero_grad()
 
 
-def _keep_resolution(network: nn.Module) -> None:
-    """Give the first convolution a stride of 1 and 3×3 taps, and drop a ResNet's first pooling."""
+def _keep_resolution(network: nn.Module) -> tuple[str, int]:
+    """Give the first convolution a stride of 1 and 3×3 taps, and drop a ResNet's first pooling.
+
+    Returns that convolution's name, and the side that its kernel had.
+    """
     name, old = next((name, module) for name, module in network.named_modules() if isinstance(module, nn.Conv2d))
     network.set_submodule(name, nn.Conv2d(old.in_channels, old.out_channels, 3, padding=1, bias=old.bias is not None))
     if hasattr(network, "maxpool"):
         network.maxpool = nn.Identity()
+    return name, old.kernel_size[0]

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib.util import find_spec
 
 from rich import box
 from rich.console import Console
@@ -39,7 +40,7 @@ class Terminal:
             TimeRemainingColumn(),
             TextColumn("left  {task.fields[status]}"),
         )
-        live = self.console.is_terminal or self.console.is_jupyter
+        live = self.console.is_terminal or (self.console.is_jupyter and find_spec("ipywidgets") is not None)
         bar = Progress(title, *columns, console=self.console, refresh_per_second=2, transient=True, disable=not live)
         task, said_at = bar.add_task(title, total=1, status=""), time.monotonic()
 

@@ -18,6 +18,8 @@ from contrastive.reporting.wording import figures
 from contrastive.settings import settings
 
 _CONNECT_SECONDS = 20
+_FINISH_SECONDS = 60
+"""How long a finished run waits for its uploads. W&B's own default is to outwait any outage."""
 
 
 @settings
@@ -112,7 +114,13 @@ class Tracker:
             mode=mode,  # type: ignore[arg-type]
             reinit="create_new",
             settings=wandb.Settings(
-                silent=True, console="off", save_code=False, disable_git=True, init_timeout=_CONNECT_SECONDS
+                silent=True,
+                console="off",
+                save_code=False,
+                disable_git=True,
+                init_timeout=_CONNECT_SECONDS,
+                finish_timeout=_FINISH_SECONDS,
+                finish_timeout_raises=True,
             ),
         )
         self.run.define_metric("train/*", step_metric="train/step")

@@ -2,7 +2,6 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import torch
 from PIL import Image
 
 import contrastive
-from contrastive.cli import main
 from contrastive.data.images import find_images, load_images
 from contrastive.run import Run
 from contrastive.training.loop import Trainer
@@ -113,18 +111,9 @@ def test_unlabelled_data_ends_in_a_probe_command_that_works(tmp_path, write_imag
     assert "All 23 test images" in run_cli("robustness", "--model", tmp_path / "my run", "--perturbations", "fog")
 
 
-def test_a_stopped_run_resumes_to_the_same_weights_and_metrics(short, tmp_path, run_cli, refusal, monkeypatch):
+def test_a_stopped_run_resumes_to_the_same_weights_and_metrics(short, tmp_path, run_cli, refusal, stop_at):
     run_cli(*short(tmp_path / "whole", "--resume"))
-    take_step = Trainer.take_step
-
-    def stopping(self, *arguments):
-        if self.step == 3:
-            signal.raise_signal(signal.SIGTERM)
-        return take_step(self, *arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "take_step", stopping)
-        assert main(list(map(str, short(tmp_path / "broken")))) == 128 + signal.SIGTERM
+    stop_at(3, *short(tmp_path / "broken"))
     assert "--resume" in refusal(*short(tmp_path / "broken"))
     assert "seed was 0, is now 1" in refusal(*short(tmp_path / "broken", "--resume", "--seed", 1))
     assert "Resuming from step 4" in run_cli(*short(tmp_path / "broken", "--resume"))

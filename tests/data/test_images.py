@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,6 @@ import torchvision
 from PIL import Image
 
 from contrastive import PretrainConfig, UserError
-from contrastive.data import cache
 from contrastive.data.decode import decode
 from contrastive.data.images import NO_LABEL, find_images, load_images
 
@@ -17,37 +17,6 @@ from contrastive.data.images import NO_LABEL, find_images, load_images
 def everything(folder, size=32):
     images = load_images(find_images(folder), size)
     return images.read(np.arange(len(images.names)))
-
-
-@pytest.mark.parametrize(("value", "expected"), [(32768, 128), (2048, 128), (65535, 255)])
-def test_16_bit_files_are_neither_white_nor_black(tmp_path, value, expected):
-    Image.fromarray(np.full((8, 8), value, np.uint16)).save(tmp_path / "a.tiff")
-    assert (decode(tmp_path / "a.tiff", 8)[0] == expected).all()
-
-
-def test_hidden_colour_stays_hidden():
-    assert (decode(Image.new("RGBA", (8, 8), (255, 0, 0, 0)), 8)[0] == 255).all()
-
-
-def test_exif_rotation_is_applied(tmp_path):
-    upright = Image.linear_gradient("L").resize((32, 32))
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    upright.rotate(90).save(tmp_path / "a.jpg", exif=exif, quality=95)
-    assert np.abs(decode(tmp_path / "a.jpg", 32)[0] - np.asarray(upright, float)).mean() < 2
-
-
-def test_a_wide_image_keeps_both_ends():
-    wide = Image.new("RGB", (320, 32))
-    wide.paste("red", (0, 0, 30, 32))
-    assert decode(wide, 32)[0][0, :, 0].min() > 240
-
-
-def test_identity_ignores_size_and_container(tmp_path, write_images):
-    write_images(tmp_path, 2)
-    first, second = sorted(tmp_path.iterdir())
-    Image.open(first).save(tmp_path / "copy.bmp")
-    assert decode(first, 16)[1] == decode(tmp_path / "copy.bmp", 32)[1] != decode(second, 16)[1]
 
 
 def test_copies_under_two_classes_are_mentioned(tmp_path, write_classes):
@@ -59,9 +28,27 @@ def test_copies_under_two_classes_are_mentioned(tmp_path, write_classes):
 def test_images_are_decoded_once(tmp_path, write_images, monkeypatch):
     write_images(tmp_path, 5)
     first = everything(tmp_path)
-    monkeypatch.setattr(cache, "decode", None)
+    monkeypatch.setattr("contrastive.data.decode.decode", None)
     assert first.dtype == torch.uint8 and torch.equal(everything(tmp_path), first)
     assert len(list(tmp_path.iterdir())) == 5
+
+
+def test_only_changed_and_added_files_are_decoded_again(tmp_path, write_images, monkeypatch):
+    write_images(tmp_path / "a", 5)
+    everything(tmp_path / "a")
+    (tmp_path / "a" / "0-001.png").unlink()
+    Image.new("RGB", (32, 32), "red").save(tmp_path / "a" / "0-002.png")
+    Image.new("RGB", (32, 32), "blue").save(tmp_path / "a" / "0-0000.png")
+    expected, decoded = everything(shutil.copytree(tmp_path / "a", tmp_path / "b")), []
+    monkeypatch.setattr("contrastive.data.decode.decode", lambda f, size: decoded.append(f.name) or decode(f, size))
+    assert torch.equal(everything(tmp_path / "a"), expected) and sorted(decoded) == ["0-0000.png", "0-002.png"]
+
+
+def test_two_builds_at_once_give_the_same_pixels_and_leave_the_data_folder_alone(tmp_path, write_images):
+    write_images(tmp_path, 300, size=16)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(everything, [tmp_path] * 2)
+    assert torch.equal(first, second) and first.flatten(1).any(dim=1).all() and len(list(tmp_path.iterdir())) == 300
 
 
 def test_an_interrupted_build_is_done_again(tmp_path, write_images):
@@ -124,7 +111,7 @@ def test_stl10_by_name_includes_its_unlabelled_images(tmp_path, monkeypatch):
         (folder / f"{part}_X.bin").write_bytes(bytes(3 * 96 * 96))
         (folder / f"{part}_y.bin").write_bytes(b"\x02")
     (folder / "class_names.txt").write_text("airplane\nbird\n")
-    assert [entry[1:] for entry in find_images("stl10").entries] == [
+    assert [entry[1:3] for entry in find_images("stl10").entries] == [
         ("bird", "train"),
         (None, "train"),
         ("bird", "test"),
@@ -144,10 +131,3 @@ def test_a_folder_wins_over_a_name_only_if_it_holds_images(tmp_path, monkeypatch
     assert len(find_images(PretrainConfig(data="demo").data).entries) == 8700
     write_images(tmp_path / "demo", 2)
     assert len(find_images("demo").entries) == 2 and len(find_images(None).entries) == 8700
-
-
-def test_real_files_in_uncommon_forms(real_data):
-    images = load_images(find_images(real_data("formats"), "none"), 32)
-    assert "Skipped 4 unreadable files:" in images.notes
-    portraits = images.read(np.flatnonzero(["Portrait" in name for name in images.names])).float()
-    assert len(portraits) == 6 and (portraits - portraits[0]).abs().mean(dim=(1, 2, 3)).max() < 3

@@ -6,16 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrastive.data.batches import Batches
-from contrastive.data.images import ImageSet
+from contrastive.data.images import ImageSet, _units
 from contrastive.data.splits import History, label_budget, scored_images, split, stratified_sample
 
 
-def image_set(labels, identities=None, parts=None):
+def image_set(labels, identities=None, parts=None, groups=()):
     count = len(labels)
     identities = np.arange(count) if identities is None else np.array(identities)
     identities = (identities.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     parts = np.array(parts or ["train"] * count)
-    return ImageSet("set", 16, list("abc"), [""] * count, np.array(labels), parts, identities, torch.as_tensor, [])
+    units = _units(identities, list(groups))
+    return ImageSet(
+        "set", 16, list("abc"), [""] * count, np.array(labels), parts, identities, units, torch.as_tensor, []
+    )
 
 
 rows = st.tuples(st.integers(-1, 2), st.integers(0, 30), st.sampled_from(["train"] * 4 + ["validation", "test"]))
@@ -30,6 +33,18 @@ def test_no_test_image_or_copy_of_one_is_trained_on(rows, own_splits):
     assert not np.isin(images.identities[splits.test], images.identities[used]).any()
     assert (images.parts[splits.pretrain] == "train").all()
     assert (images.labels[np.concatenate([splits.train, splits.validation, splits.test])] >= 0).all()
+
+
+@given(st.lists(st.tuples(st.integers(-1, 2), st.integers(0, 60), st.sampled_from([None, *"pqrstuvw"])), min_size=1))
+def test_groups_and_their_copies_stay_on_one_side_and_every_class_keeps_training_images(rows):
+    labels, identities, groups = map(list, zip(*rows, strict=True))
+    images = image_set(labels, identities, groups=groups)
+    splits = split(images, History())
+    fitted = np.setdiff1d(splits.train, splits.validation)
+    for one, other in ((splits.test, splits.pretrain), (splits.validation, fitted)):
+        assert not {groups[n] for n in one} & {groups[n] for n in other} - {None}
+        assert not {identities[n] for n in one} & {identities[n] for n in other}
+    assert set(images.labels[splits.test]) <= set(images.labels[fitted])
 
 
 def test_a_made_split_is_stratified_seeded_and_blind_to_file_order():

@@ -47,7 +47,7 @@ def test_hub_weights_keep_their_stem_size_and_features(monkeypatch):
     plain, asked = timm.create_model("resnet18.a1_in1k", num_classes=0).eval(), []
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **_: asked.append((name, pretrained)) or plain)
     source, images = EncoderSource("timm:resnet18.a1_in1k"), torch.rand(2, 3, 64, 64)
-    assert source.default_size(32, torch.device("cpu")) == 224
+    assert source.own_size() == 224
     mean, std = (torch.tensor(plain.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     expected = plain((images - mean) / std)
     torch.testing.assert_close(source.load(64)(images), expected, atol=1e-4, rtol=1e-4)

@@ -1,0 +1,63 @@
+"""Write each image's predicted class to a CSV."""
+
+import codecs
+import csv
+import re
+from contextlib import nullcontext
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import Annotated
+
+from scipy.special import softmax
+
+from contrastive.commands.context import Context, ImagesConfig
+from contrastive.data.decode import skipping
+from contrastive.data.images import find_every_image
+from contrastive.data.table import FORMULA_SIGNS
+from contrastive.errors import UserError
+from contrastive.evaluation.streaming import Stream
+from contrastive.reporting.wording import counted
+from contrastive.run import Run, replacing
+from contrastive.settings import settings, with_suffix
+
+
+@settings
+class PredictConfig(ImagesConfig):
+    model: Path
+    """The run folder with the classifier."""
+    out: Annotated[Path, with_suffix(".csv")]
+    """The file to write, with the columns path, label and confidence."""
+    overwrite: bool = False
+    """Replace that file if it exists."""
+
+
+def predict(config: PredictConfig) -> Path:
+    """Classify every image, in fp32 unless told otherwise, so that an exported model gives the same answers."""
+    exact = config.hardware.precision == "auto"
+    context = Context(replace(config.hardware, precision="fp32") if exact else config.hardware)
+    out, classifier = config.out.expanduser(), Run(config.model).classifier()
+    if context.on_main(out.exists) and not config.overwrite:
+        raise UserError(f"{out} exists; choose another --out, or add --overwrite")
+    source = find_every_image(config.data)
+    stream = Stream(classifier, source, context.accelerator)
+    with (
+        replacing(out) if context.accelerator.is_main_process else nullcontext(BytesIO()) as file,
+        context.terminal.progress("Predicting") as advance,
+    ):
+        if not all(text.isascii() for text in (*classifier.classes, *(entry.name for entry in source.entries))):
+            file.write(codecs.BOM_UTF8)  # Without it, Excel garbles all but ASCII.
+        table = csv.writer(codecs.getwriter("utf-8")(file, "replace"))
+        table.writerow(["path", "label", "confidence"])
+        for names, logits in stream.blocks(advance):
+            for name, odds in zip(names, softmax(logits, axis=1) if names else [], strict=True):
+                table.writerow([_as_text(name), _as_text(classifier.classes[odds.argmax()]), f"{odds.max():.6f}"])
+        skipped = skipping(source, stream.unreadable)
+    count = len(source.entries) - len(stream.unreadable)
+    context.terminal.say(*skipped, f"Predictions for {counted(count, 'image')}: {config.out}")
+    return config.out
+
+
+def _as_text(cell: str) -> str:
+    """A name that a spreadsheet will not run as a formula."""
+    return "'" + cell if cell.lstrip(" ").startswith(FORMULA_SIGNS) and not re.fullmatch(r"-\d+", cell) else cell

@@ -1,0 +1,96 @@
+"""Finding the images that a labels CSV lists."""
+
+import os
+import posixpath
+import unicodedata
+from functools import cache
+from itertools import takewhile
+from pathlib import Path, PureWindowsPath
+
+from contrastive.data.folders import file_source, version, walk
+from contrastive.data.layout import read_layout
+from contrastive.data.source import Entry, Source
+from contrastive.data.table import Row, read_rows
+from contrastive.errors import UserError
+
+
+def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = True) -> Source:
+    """The images in a CSV; given a `folder`, that folder's other images too, without labels."""
+    rows, unused = read_rows(file, needs_labels)
+    root = (folder or file.parent).resolve()
+    names = _locate(rows, root, [root, file.parent.resolve()] if folder else [root], file)
+    entries = _entries(rows, names, file)
+    notes = [f"Columns not used: {', '.join(unused)} (only one called group keeps images together)"] if unused else []
+    if folder:
+        found = dict(sorted(walk(folder)))
+        others, notes_on_folder = read_layout(list(found), "none") if found else ([], [])
+        said = {name for name, row in zip(names, rows, strict=True) if row.part}
+        for entry in others:
+            listed = entries.setdefault(entry.name, entry)
+            entries[entry.name] = listed if entry.name in said else listed._replace(part=entry.part)
+        notes += [note for note in notes_on_folder if note.startswith("Left out")]
+    _check_groups(list(entries.values()), file)
+    ordered = [entries[name] for name in sorted(entries)]
+    versions = [version(root / entry.name) for entry in ordered]
+    return file_source(root, (folder or file).resolve(), ordered, versions, notes)
+
+
+def _locate(rows: list[Row], root: Path, bases: list[Path], file: Path) -> list[str]:
+    """Each row's file, relative to `root` if it lies below it.
+
+    Full paths from another computer lose as many of their shared leading folders as finds the most files. One rule
+    serves all rows, so that a missing file is never taken for another of the same name.
+    """
+    listing = cache(_listing)
+    paths = [row.path.replace("\\", "/") for row in rows]
+    foreign = {path for path in paths if PureWindowsPath(path).anchor and not Path(path).exists()}
+    levels = zip(*(path.casefold().split("/")[:-1] for path in foreign), strict=False)
+    shared = list(takewhile(lambda folders: len(set(folders)) == 1, levels))
+
+    def find(path: str, base: Path, dropped: int) -> Path:
+        wanted = base / ("/".join(path.split("/")[dropped:]) if path in foreign else path)
+        if wanted.exists():
+            return wanted
+        found = Path(wanted.anchor)
+        for part in wanted.parts[1:]:  # Windows and macOS overlook letter case, and how an accent is encoded.
+            found /= part if (found / part).exists() else listing(found).get(_folded(part), part)
+        return found if found.exists() else wanted
+
+    sample = paths[:: max(1, len(paths) // 200)]
+    rules = [(base, dropped) for base in bases for dropped in range(len(shared), -1, -1)]
+    rule = max(rules, key=lambda rule: sum(find(path, *rule).is_file() for path in sample))
+    if not any(find(path, *rule).is_file() for path in sample):
+        raise UserError(
+            f"{file} lists images that are not there, such as {rows[0].path} on line {rows[0].line}; paths start from "
+            f"{root}, or from the folder in --data FOLDER --labels {file.name}"
+        )
+    files = (Path(os.path.normpath(find(path, *rule))) for path in paths)
+    return [(each.relative_to(root) if each.is_relative_to(root) else each).as_posix() for each in files]
+
+
+def _listing(folder: Path) -> dict[str, str]:
+    return {_folded(item.name): item.name for item in folder.iterdir()} if folder.is_dir() else {}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _entries(rows: list[Row], names: list[str], file: Path) -> dict[str, Entry]:
+    """Rows with no split follow the others of their group. A repeated row counts once."""
+    parts = {row.group: row.part for row in rows if row.group and row.part}
+    entries: dict[str, Entry] = {}
+    for row, name in zip(rows, names, strict=True):
+        entry = Entry(name, row.label, row.part or parts.get(row.group or "", "train"), row.group)
+        base = posixpath.basename(name)
+        if not (base.startswith(".") or "__MACOSX/" in name) and entries.setdefault(name, entry) != entry:
+            first = rows[names.index(name)].line
+            raise UserError(f"{file} says different things of {name} on lines {first} and {row.line}")
+    return entries
+
+
+def _check_groups(entries: list[Entry], file: Path) -> None:
+    parts: dict[str, str] = {}
+    for entry in entries:
+        if entry.group and (part := parts.setdefault(entry.group, entry.part)) != entry.part:
+            raise UserError(f"{file} puts the group {entry.group} in both {part} and {entry.part}; keep it on one side")

@@ -1,0 +1,124 @@
+"""Reading the rows of a labels CSV, as spreadsheets save it."""
+
+import csv
+import io
+import re
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from contrastive.data.layout import PARTS, is_unlabelled
+from contrastive.data.source import Part
+from contrastive.errors import UserError
+
+FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+"""What a spreadsheet would run a cell for. An apostrophe in front keeps it text."""
+
+_TITLES = {
+    "path": ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imagefile"),
+    "label": ("label", "class", "classname", "category"),
+    "split": ("split",),
+    "group": ("group",),
+}
+_NOT_AVAILABLE = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "n/a")
+
+
+class Row(NamedTuple):
+    """A row, with its line in the file. `part` is None where the file does not say."""
+
+    line: int
+    path: str
+    label: str | None
+    part: Part | None
+    group: str | None
+
+
+def read_rows(file: Path, needs_labels: bool = True) -> tuple[list[Row], list[str]]:
+    """The rows below the header, and the titles of the columns that are not used."""
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not UTF-8 text; save it as “CSV UTF-8”") from None
+    try:
+        header, lines = _split_at_header(text, file)
+    except csv.Error as error:
+        raise UserError(f"{file} is not valid CSV: {error}") from None
+    columns = {name: place for name in _TITLES if (place := _column(header, name, file)) is not None}
+    if needs_labels and "label" not in columns:
+        raise UserError(f"{file} has no column called label; its columns are {', '.join(filter(None, header))}")
+    rows = []
+    for line, cells in lines:
+        if any(cells[len(header) :]):
+            raise UserError(f"{file}, line {line}, has more cells than the header; quote names that hold the separator")
+        if any(cells) and cells != header:
+            values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
+            rows.append(_row(line, values, f"{file}, line {line},"))
+    if not rows:
+        raise UserError(f"{file} has no rows below its header")
+    _check_spelling(rows, file)
+    return rows, [title for place, title in enumerate(header) if title and place not in columns.values()]
+
+
+def _split_at_header(text: str, file: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header is the row, under any separator, that names the most columns; a title above it names fewer."""
+    found = []
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        for _, cells in zip(range(50), reader, strict=False):
+            named = [name for name, titles in _TITLES.items() if set(map(_plain, cells)) & set(titles)]
+            if "path" in named:
+                found.append((-len(named), reader.line_num, len(found), separator))
+    if not found:
+        raise UserError(f"{file} needs a header row with a column called path, and usually one called label")
+    _, first, _, separator = min(found)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    (_, header), *lines = [(reader.line_num, list(map(_text, row))) for row in reader if reader.line_num >= first]
+    if broken := [line - "".join(cells).count("\n") for line, cells in lines if _is_runaway(cells, separator)]:
+        raise UserError(f"{file} has a quotation mark that is not closed, near line {broken[0]}")
+    return header, lines
+
+
+def _is_runaway(cells: list[str], separator: str) -> bool:
+    """Whether a cell has swallowed the rows below it. A note of several lines holds no file names."""
+    return any(re.search(rf"\n.*\.\w{{3,4}}\"?({re.escape(separator)}|$)", cell) for cell in cells)
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"[\W_]", "", title).lower().removesuffix("s" * (not title.lower().strip().endswith("ss")))
+
+
+def _text(cell: str) -> str:
+    cell = cell.strip().strip("\u200b\ufeff")
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_SIGNS) else cell
+
+
+def _column(header: list[str], name: str, file: Path) -> int | None:
+    """The place of the column whose title fits best."""
+    titles = list(map(_plain, header))
+    title = next((title for title in _TITLES[name] if title in titles), None)
+    if title and titles.count(title) > 1:
+        raise UserError(f"{file} has two columns called {title}")
+    return titles.index(title) if title else None
+
+
+def _row(line: int, values: dict[str, str], place: str) -> Row:
+    path, label, split, group = (values.get(name, "") for name in _TITLES)
+    if not path:
+        raise UserError(f"{place} has no path")
+    if label in _NOT_AVAILABLE:
+        raise UserError(f"{place} has the label {label}: empty the cell if the image has none, or rename the class")
+    if split and split.lower() not in PARTS and not is_unlabelled(split):
+        raise UserError(f"{place} has the split {split}; use train, val or test, or leave it empty")
+    label, group = (unicodedata.normalize("NFC", " ".join(text.split())) for text in (label, group))
+    part = PARTS.get(split.lower(), "train") if split else None
+    return Row(line, path, label if label and not is_unlabelled(label) else None, part, group.casefold() or None)
+
+
+def _check_spelling(rows: list[Row], file: Path) -> None:
+    first: dict[str, Row] = {}
+    for row in rows:
+        if row.label and (other := first.setdefault(row.label.casefold(), row)).label != row.label:
+            raise UserError(
+                f"{file} has the labels {other.label} (line {other.line}) and {row.label} (line {row.line}); "
+                "spell them alike, or rename one if they are two classes"
+            )

@@ -1,0 +1,48 @@
+"""Running a frozen model over images straight from their files, holding only a block of them at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from contrastive.data.decode import decode_many
+from contrastive.data.source import Source
+from contrastive.evaluation.features import frozen_copy, in_batches, inference_batch
+from contrastive.models.classifier import Classifier
+from contrastive.models.encoder import Encoder
+
+
+class Stream:
+    """A model's outputs for a source's images, in order, in every process.
+
+    Attributes:
+        unreadable: Why an entry was left out, by its number, for as far as the stream has been read.
+    """
+
+    def __init__(self, model: Encoder | Classifier, source: Source, accelerator: Accelerator) -> None:
+        self.model = frozen_copy(model, accelerator.device)
+        self.source, self.accelerator = source, accelerator
+        self.unreadable: dict[int, str] = {}
+
+    def blocks(self, progress: Callable[[float], None]) -> Iterator[tuple[list[str], np.ndarray]]:
+        """The names of some images, and their outputs (n, D) in float32."""
+        count, batch_size = len(self.source.entries), inference_batch(self.model.image_size, self.accelerator.device)
+        block_size = batch_size * self.accelerator.num_processes
+        for first in range(0, count, block_size):
+            last = min(first + block_size, count)
+            results = in_batches(partial(self._run, first), last - first, batch_size, self.accelerator)
+            for numbers, outputs, faults in results:
+                self.unreadable |= faults
+                readable = [number not in faults for number in numbers]
+                yield [self.source.entries[n].name for n in numbers if n not in faults], outputs[readable].numpy()
+            progress(last / count)
+
+    def _run(self, first: int, positions: np.ndarray) -> tuple[list[int], Tensor, dict[int, str]]:
+        numbers = (first + positions).tolist()
+        pixels, _, faults = decode_many(self.source, numbers, self.model.image_size)
+        with torch.no_grad(), self.accelerator.autocast():
+            outputs = self.model(torch.from_numpy(pixels).to(self.accelerator.device) / 255)
+        return numbers, outputs.float().cpu(), faults
