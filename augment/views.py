@@ -47,10 +47,10 @@ class TwinViews(nn.Module):
             views, boxes = self.crop(images, size)
             return Anchor(self.color(views), boxes)
 
-    def partner(self, images: Tensor, anchor: Anchor, maps: Tensor, erase: bool = True) -> Partner:
+    def partner(self, images: Tensor, anchor: Anchor, maps: Tensor, erase: bool = True, noise: bool = True) -> Partner:
         """Second views of the same images, given the anchors' attention maps (N, h, w).
 
-        Pass ``erase=False`` while the maps mean nothing yet.
+        Pass ``erase=False`` while the maps mean nothing yet, and ``noise=False`` until noise is wanted.
         """
         with torch.autocast(images.device.type, enabled=False):
             views, boxes = self.anchor(images, anchor.images.shape[-1])
@@ -59,4 +59,4 @@ class TwinViews(nn.Module):
             if erase and self.erasure.p > 0:
                 erased = self.erasure.choose(attention)
                 views = self.erasure.cover(views, erased)
-            return Partner(self.noise(views), boxes, attention, erased)
+            return Partner(self.noise(views) if noise else views, boxes, attention, erased)

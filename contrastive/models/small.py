@@ -38,7 +38,8 @@ class WhiteningStem(nn.Module):
     """Standardise each image, then describe its 4×4 patches by whitened cosine coefficients, in both signs.
 
     Cosines in opponent colours nearly decorrelate natural patches, so scaling each to unit variance whitens
-    them with nothing to learn.
+    them with nothing to learn. Within each image, most of the differences in strength between the coefficients,
+    and then between the positions, are divided out: noise and blur change the first, fog and occluders the second.
     """
 
     channels = 48
@@ -62,6 +63,8 @@ class WhiteningStem(nn.Module):
         centred = images - images.mean(dim=(1, 2, 3), keepdim=True)
         standard = centred * (centred.square().mean(dim=(1, 2, 3), keepdim=True) + 1e-3).rsqrt()
         patches = self.scale(F.conv2d(standard, self.filters, stride=2, padding=1))
+        patches = patches * (patches.square().mean(dim=(2, 3), keepdim=True) + 0.05) ** -0.4
+        patches = patches * (patches.square().mean(dim=1, keepdim=True) + 0.1) ** -0.35
         return torch.cat([patches, -patches], dim=1).relu_()
 
 

@@ -24,8 +24,10 @@ class CropConfig:
 class ErasureConfig:
     method: Literal["guided", "random", "cutout"] = "guided"
     """Attention-guided erasure, or one of the baselines that do not look at the image."""
-    p: Share = 0.5
+    p: Share = 0.25
     """Probability of erasing part of the partner view; 0 switches erasure off."""
+    after: Share = 0.1
+    """Share of the run that passes before attention maps are trusted and erasure starts."""
     share: ShareBounds = (0.1, 0.4)
     """Bounds of the share of attention that is erased; for the baselines, of the area."""
     background: Share = 0.5
@@ -67,6 +69,8 @@ class ColorConfig:
 class NoiseConfig:
     p: Share = 0.5
     """Probability of Gaussian noise on the partner view; 0 switches noise off."""
+    after: Share = 0.75
+    """Share of the run that passes before noise starts. Earlier, it costs clean accuracy and adds little robustness."""
     std: ShareBounds = (0.0, 0.1)
     """Bounds of its standard deviation, where white is 1."""
 
@@ -75,8 +79,6 @@ class NoiseConfig:
 class AugmentConfig:
     view_scale: Annotated[float, Field(ge=0.25, le=1)] | None = None
     """Side of the training views, as a share of the image size. Default: a half, but at least 24 px."""
-    erase_after: Share = 0.1
-    """Share of the run that passes before attention maps are trusted and erasure starts."""
     crop: CropConfig = field(default_factory=CropConfig)
     erasure: ErasureConfig = field(default_factory=ErasureConfig)
     color: ColorConfig = field(default_factory=ColorConfig)
@@ -95,7 +97,7 @@ class AugmentConfig:
             RandomCrop(**asdict(self.for_size(image_size).crop)),
             ColorLoss(**asdict(self.color)),
             self.erasure.module(),
-            GaussianNoise(**asdict(self.noise)),
+            GaussianNoise(self.noise.p, self.noise.std),
         )
 
     def view_size(self, image_size: int) -> int:

@@ -79,9 +79,9 @@ def test_a_step_holds_no_operation_that_would_make_the_host_wait(name, accelerat
     model = objective()
     model.loss = GatheredLoss(LossConfig(name=name))
     trainer, images = Trainer(model, OptimizerConfig(), accelerator, seed=0), batch()
-    trainer.take_step(images, 0.5)
+    trainer.take_step(images, 0.9)
     with Watch():
-        trainer.take_step(images, 0.5)
+        trainer.take_step(images, 0.9)
     assert not waits, "\n".join(waits)
 
 
@@ -112,6 +112,14 @@ def test_erasure_waits_for_the_maps_and_costs_no_extra_pass(monkeypatch):
     assert (len(passes), len(erasures)) == (2, 0)
     model(batch(), 0.5)
     assert (len(passes), len(erasures)) == (4, 1)
+
+
+def test_noise_starts_late():
+    model, noised = objective(), []
+    model.views.noise.register_forward_hook(lambda *_: noised.append(progress))
+    for progress in (0.5, 0.8):
+        model(batch(), progress)
+    assert noised == [0.8]
 
 
 def test_the_momentum_twin_trails_and_takes_no_gradient():
