@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--minutes", type=float, default=10, help="each entrant's training time")
     parser.add_argument("--entrants", nargs="*", choices=race.ENTRANTS, default=race.ENTRANTS)
-    parser.add_argument("--shares", nargs="+", type=float, default=[0.125, 0.25, 1], help="our runs, in --minutes")
+    parser.add_argument("--shares", nargs="+", type=float, default=[0.25, 0.5, 1], help="our runs, in --minutes")
     parser.add_argument("--peer", nargs=3, metavar=("OPTIMIZER", "RATE", "TEMPERATURE"), help="skip the peer's grid")
     parser.add_argument("--sizes", nargs="+", type=int, default=[32, 64, 160, 224], help="for throughput")
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """Measuring one thing in a process of its own, and keeping the result."""
 
 import contextlib
+import gc
 import io
 import json
 import multiprocessing
@@ -45,11 +46,12 @@ def _watched(work: Callable[..., Figures], *arguments: Any) -> Figures:
     peaks, done, process = {"memory_gb": 0.0, "private_gb": 0.0}, threading.Event(), psutil.Process()
 
     def watch() -> None:
-        while not done.wait(0.05):
+        while not done.wait(0.2):
             memory = process.memory_info()
             peaks["memory_gb"] = max(peaks["memory_gb"], memory.rss / 1e9)
             peaks["private_gb"] = max(peaks["private_gb"], (memory.rss - getattr(memory, "shared", 0)) / 1e9)
 
+    gc.freeze()  # As the command line does after its imports; peers gain from it alike.
     threading.Thread(target=watch, daemon=True).start()
     with contextlib.redirect_stdout(io.StringIO()):
         figures = work(*arguments)

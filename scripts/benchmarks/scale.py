@@ -22,6 +22,7 @@ _CASES = {
     "300 of 12 megapixels, at 224 px": (300, (4000, 3000), 224),
 }
 _MINUTES = 0.25
+_TURNS = 3
 
 
 def run(data: str, results: Results) -> None:
@@ -32,19 +33,20 @@ def run(data: str, results: Results) -> None:
     ):
         seconds = results.measure(f"start-up, {command[0]}", _startup, data, command)["seconds"]
         print(f"From `{command[0]} {command[1]}` to the end of the first step: {seconds:.1f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        turns: dict[str, list[Figures]] = {name: [] for name in _CASES}
+        for turn in range(_TURNS):  # In turns, because a shared machine's speed drifts.
+            for name, (count, shape, size) in _CASES.items():
+                if turn == 0 or size == 64:
+                    case = data, count, shape, size, Path(scratch, str(count))
+                    turns[name].append(results.measure(f"{name}, turn {turn}", _train_on, *case))
     rows = []
-    for name, (count, shape, size) in _CASES.items():
-        figures = results.measure(name, _train_on, data, count, shape, size)
-        rows.append(
-            [
-                name,
-                f"{figures['decoding_seconds']:.1f}",
-                f"{figures['startup_seconds']:.1f}",
-                f"{figures['images_per_second']:,.0f}",
-                f"{figures['data_wait']:.1%}",
-                f"{figures['private_gb']:.1f}",
-            ]
+    for name, runs in turns.items():
+        startup, speed, wait = (
+            statistics.median(run[key] for run in runs) for key in ("startup_seconds", "images_per_second", "data_wait")
         )
+        decoding, memory = (max(run[key] for run in runs) for key in ("decoding_seconds", "private_gb"))
+        rows.append([name, f"{decoding:.1f}", f"{startup:.1f}", f"{speed:,.0f}", f"{wait:.1%}", f"{memory:.1f}"])
     print_table(
         ["JPEGs", "First decoding (s)", "Later start-up (s)", "Images/s", "Waiting for data", "Private GB"], rows
     )
@@ -63,27 +65,28 @@ def _startup(data: str, command: list[str]) -> Figures:
     return {"seconds": min(times)}
 
 
-def _train_on(data: str, count: int, shape: tuple[int, int], size: int) -> Figures:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = _linked_jpegs(data, count, shape, Path(scratch))
-        os.environ["CONTRASTIVE_CACHE"] = str(Path(scratch, "cache"))
+def _train_on(data: str, count: int, shape: tuple[int, int], size: int, scratch: Path) -> Figures:
+    os.environ["CONTRASTIVE_CACHE"] = str(scratch / "cache")
+    folder, out, decoding = scratch / "images", scratch / "run", 0.0
+    if not folder.exists():
+        _link_jpegs(data, count, shape, scratch)
         start = time.perf_counter()
         load_images(find_images(folder), size)
-        decoded = time.perf_counter()
+        decoding = time.perf_counter() - start
         os.sync()
-        started = time.perf_counter()
-        out = Path(scratch, "run")
-        contrastive.pretrain(
-            contrastive.PretrainConfig(
-                data=folder, labels="none", out=out, image_size=size, minutes=_MINUTES, wandb=NO_WANDB
-            )
+    started = time.perf_counter()
+    contrastive.pretrain(
+        contrastive.PretrainConfig(
+            data=folder, labels="none", out=out, overwrite=True, image_size=size, minutes=_MINUTES, wandb=NO_WANDB
         )
-        rows, total = Run(out).metrics(), time.perf_counter() - started
+    )
+    rows, total = Run(out).metrics(), time.perf_counter() - started
     medians = {name: statistics.median(row[name] for row in rows) for name in ("images_per_second", "data_wait")}
-    return {"decoding_seconds": decoded - start, "startup_seconds": total - rows[-1]["seconds"]} | medians
+    return {"decoding_seconds": decoding, "startup_seconds": total - rows[-1]["seconds"]} | medians
 
 
-def _linked_jpegs(data: str, count: int, shape: tuple[int, int], scratch: Path) -> Path:
+def _link_jpegs(data: str, count: int, shape: tuple[int, int], scratch: Path) -> None:
+    scratch.mkdir()
     source = find_images(data)
     originals: list[Path] = []
     for number in np.linspace(0, len(source.entries) - 1, max(4, count // 1000)).astype(int):
@@ -97,4 +100,3 @@ def _linked_jpegs(data: str, count: int, shape: tuple[int, int], scratch: Path) 
         if number % 10_000 == 0:
             folder.mkdir(parents=True)
         os.link(originals[number % len(originals)], folder / f"{number}.jpg")
-    return scratch / "images"

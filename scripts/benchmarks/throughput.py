@@ -39,7 +39,6 @@ def run(data: str, sizes: Sequence[int], results: Results) -> None:
         "`robustness`, perturbed images": _robustness,
         "`embed`": _embed,
     }
-    peak = results.measure("convolution peak", _convolution_peak)["gflops"]
     table: dict[str, list[Figures]] = {name: [] for name in stages}
     for size in sizes:
         with tempfile.TemporaryDirectory() as scratch:
@@ -53,8 +52,11 @@ def run(data: str, sizes: Sequence[int], results: Results) -> None:
     print_table(["Images per second (peak GB)", *titles], ([name, *row] for name, row in cells.items()))
     steps = {name: row for name, row in table.items() if "gflops" in row[0]}
     print_table(
-        [f"Convolution peak: {peak:,.0f} GFLOP/s", *titles],
-        [[f"{name}: share of that peak", *(f"{f['gflops'] / peak:.0%}" for f in row)] for name, row in steps.items()]
+        ["", *titles],
+        [
+            [f"{name}: share of peak (GFLOP/s)", *(f"{f['gflops'] / f['peak']:.0%} of {f['peak']:,.0f}" for f in row)]
+            for name, row in steps.items()
+        ]
         + [
             [f"{name}: views' share of a step", *(f"{f['views_share']:.1%}" for f in row)]
             for name, row in steps.items()
@@ -80,8 +82,8 @@ def _start(scratch: Path, size: int, threads: int | None = None) -> tuple[Accele
     return accelerator, images, np.flatnonzero(images.labels != NO_LABEL)[:count]
 
 
-def _convolution_peak() -> Figures:
-    accelerator = hardware.start(hardware.HardwareConfig())
+def _convolution_peak(accelerator: Accelerator) -> float:
+    """The best GFLOP/s of a few large convolutions."""
     rates = []
     for count, channels, side in ((64, 128, 16), (64, 256, 14), (128, 256, 8), (32, 512, 14)):
         dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(accelerator.mixed_precision, torch.float32)
@@ -89,10 +91,9 @@ def _convolution_peak() -> Figures:
             torch.randn(shape, device=accelerator.device, dtype=dtype).contiguous(memory_format=torch.channels_last)
             for shape in ((count, channels, side + 2, side + 2), (channels, channels, 3, 3))
         )
-        rates.append(
-            2 * count * side**2 * 9 * channels**2 / median_seconds(partial(F.conv2d, maps, filters), 0.5) / 1e9
-        )
-    return {"gflops": max(rates)}
+        seconds = median_seconds(partial(F.conv2d, maps, filters), 0.15)
+        rates.append(2 * count * side**2 * 9 * channels**2 / seconds / 1e9)
+    return max(rates)
 
 
 def _our_step(encoder: str, scratch: Path, size: int) -> Figures:
@@ -100,7 +101,10 @@ def _our_step(encoder: str, scratch: Path, size: int) -> Figures:
     config, batch = contrastive.PretrainConfig(), images.read(numbers).to(accelerator.device)
     objective = TwinObjective(contrastive.load_encoder(encoder, size), config.augment, config.twin, config.loss)
     trainer = Trainer(objective, config.optimizer, accelerator, seed=0)
-    seconds = median_seconds(lambda: trainer.take_step(batch, 0.5), 2)
+    # A shared machine's speed drifts, so the peak is taken on both sides of the steps.
+    peak = _convolution_peak(accelerator)
+    seconds = median_seconds(lambda: trainer.take_step(batch, 0.9), 2)
+    peak = max(peak, _convolution_peak(accelerator))
     with FlopCounterMode(display=False) as counter, accelerator.autocast():
         objective(batch[:4], 0.5)[0].backward()
     with torch.no_grad(), accelerator.autocast():
@@ -109,7 +113,7 @@ def _our_step(encoder: str, scratch: Path, size: int) -> Figures:
         )
     views = median_seconds(lambda: _both_views(config, batch, maps), 0.3)
     gflops = counter.get_total_flops() * len(batch) / 4 / seconds / 1e9
-    return {"images_per_second": len(batch) / seconds, "gflops": gflops, "views_share": views / seconds}
+    return {"images_per_second": len(batch) / seconds, "gflops": gflops, "peak": peak, "views_share": views / seconds}
 
 
 def _peer_step(scratch: Path, size: int) -> Figures:
