@@ -78,7 +78,8 @@ def _build(source: Source, size: int, index_file: Path, progress: Callable[[floa
         rows = dict(zip(index["versions"][readable].tolist(), readable.tolist(), strict=True))
     _keep_only(folder, earlier)
     fits = count * 3 * size**2 < shutil.disk_usage(folder).free / 2
-    identities, unreadable = np.zeros(count, np.uint64), {}
+    identities = np.zeros(count, np.uint64)
+    unreadable: dict[int, str] = {}
     with index_file.with_suffix(".pixels").open("wb") if fits else nullcontext() as file:
         for first in range(0, count, _BLOCK):
             numbers = np.arange(first, min(first + _BLOCK, count))
@@ -95,7 +96,7 @@ def _build(source: Source, size: int, index_file: Path, progress: Callable[[floa
     del old_pixels
     unfinished = index_file.with_suffix(".unfinished")
     with unfinished.open("wb") as file:
-        faulty, causes = np.array(list(unreadable), int), np.array(list(unreadable.values()), str)
+        faulty, causes = np.array(list(unreadable), np.int64), np.array(list(unreadable.values()), np.str_)
         np.savez(file, versions=source.versions, identities=identities, unreadable=faulty, causes=causes)
     unfinished.replace(index_file)
     _keep_only(folder, index_file)

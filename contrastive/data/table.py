@@ -61,7 +61,7 @@ def read_rows(file: Path, needs_labels: bool = True) -> tuple[list[Row], list[st
 
 def _split_at_header(text: str, file: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header is the row, under any separator, that names the most columns; a title above it names fewer."""
-    found = []
+    found: list[tuple[int, int, int, str]] = []
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         for _, cells in zip(range(50), reader, strict=False):

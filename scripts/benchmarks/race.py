@@ -1,6 +1,5 @@
 """Accuracy against training time: lightly as documented, lightly at its strongest, and our default."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -52,7 +51,8 @@ def run(
     for name in entrants:
         if name == "ours":
             curves[name] = [
-                results.measure(f"ours, {share * minutes:g} min", _ours, data, share * minutes) for share in shares
+                results.measure(f"ours, {length:g} min", _ours, data, length, results.file.parent / f"{length:g}-min")
+                for length in (share * minutes for share in shares)
             ]
         else:
             figures = results.measure(
@@ -132,13 +132,12 @@ def _peer(data: str, minutes: float, recipe: Recipe | None) -> Figures:
     return {"points": points, "images_per_second": steps * batch_size / spent, "workers": workers}
 
 
-def _ours(data: str, minutes: float) -> Figures:
-    with tempfile.TemporaryDirectory() as folder:
-        contrastive.pretrain(
-            contrastive.PretrainConfig(data=data, out=folder, minutes=minutes, evaluate=False, wandb=NO_WANDB)
-        )
-        run = Run(folder)
-        last, batch_size, encoder = run.metrics()[-1], run.config()["batch_size"], run.encoder()
+def _ours(data: str, minutes: float, out: Path) -> Figures:
+    contrastive.pretrain(
+        contrastive.PretrainConfig(data=data, out=out, overwrite=True, minutes=minutes, evaluate=False, wandb=NO_WANDB)
+    )
+    run = Run(out)
+    last, batch_size, encoder = run.metrics()[-1], run.config()["batch_size"], run.encoder()
     accelerator, images, splits, _ = _prepare(data)
     speed = last["step"] * batch_size / last["seconds"]
     return {"minutes": minutes, "images_per_second": speed} | _scores(encoder, images, splits, accelerator)
