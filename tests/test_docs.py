@@ -1,6 +1,11 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
+
+import contrastive
+from contrastive.arguments import parse
+from contrastive.commands.sweep import planned_runs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,6 +20,8 @@ def test_the_examples_run(tmp_path, monkeypatch, write_images, run_cli):
     for name, kind in {"cat": "across", "dog": "down", "unlabelled": "plain"}.items():
         write_images(tmp_path / "photos" / name, 10, kind)
         write_images(tmp_path / "test-photos" / name, 3, kind, seed=1)
+    for folder in ("photos", "test-photos"):
+        shutil.copytree(folder, f"labelled-{folder}", ignore=shutil.ignore_patterns("unlabelled"))
     run_cli("pretrain", "--data", "photos", "--epochs", 2, "--out", "runs/photos")
     commands = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("contrastive ")]
     for command in commands:
@@ -22,6 +29,14 @@ def test_the_examples_run(tmp_path, monkeypatch, write_images, run_cli):
     for example in blocks("python"):
         exec(example, {})
     assert len(commands) >= 6 and (tmp_path / "comparison.html").exists() and (tmp_path / "my-report").exists()
+
+
+def test_the_yaml_examples_are_valid(tmp_path):
+    for text in blocks("yaml"):
+        (file := tmp_path / "example.yaml").write_text(text)
+        kind = contrastive.SweepConfig if "seeds:" in text else contrastive.PretrainConfig
+        config = parse(kind, ["--config", str(file), "--out", "out"], "", None)
+        assert len(planned_runs(config)) == 12 if "seeds:" in text else config.minutes == 5
 
 
 def test_links_lead_somewhere():
