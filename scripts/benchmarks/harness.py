@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.context import ForkServerContext
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +33,24 @@ class Results:
     def measure(self, name: str, work: Callable[..., Figures], *arguments: Any) -> Figures:
         """What `work` returns, with the peak memory of its process, unless that is known already."""
         if name not in self.figures:
-            context = multiprocessing.get_context("forkserver")
-            context.set_forkserver_preload(["benchmarks.peers", "contrastive.commands.pretrain"])
-            with ProcessPoolExecutor(1, context) as process:
-                self.figures[name] = process.submit(_watched, work, *arguments).result()
+            self.measure_together({name: (work, *arguments)})
+        return self.figures[name]
+
+    def measure_together(self, calls: dict[str, tuple]) -> None:
+        """Measure several calls, each a function and its arguments, in processes that all start at once."""
+        with ProcessPoolExecutor(len(calls), processes(), max_tasks_per_child=1) as pool:
+            futures = {name: pool.submit(_watched, *call) for name, call in calls.items()}
+        for name, future in futures.items():
+            self.figures[name] = future.result()
             write_whole(self.file, json.dumps(self.figures, indent=1))
             print(name, json.dumps(self.figures[name]), flush=True)
-        return self.figures[name]
+
+
+def processes() -> ForkServerContext:
+    """Makes processes that need not import the libraries again."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.peers", "contrastive.commands.pretrain"])
+    return context
 
 
 def _watched(work: Callable[..., Figures], *arguments: Any) -> Figures:

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from torch import nn
 
 import contrastive
-from benchmarks.harness import NO_WANDB, Figures, Results, now, print_table
+from benchmarks.harness import NO_WANDB, Figures, Results, now, print_table, processes
 from benchmarks.peers import Peer, Recipe
+from benchmarks.turns import Turns
 from contrastive import hardware
 from contrastive.data.images import ImageSet, find_images, load_images
 from contrastive.data.splits import History, Splits, split
@@ -47,18 +48,21 @@ def run(
 
     A peer is probed on the way, with the clock stopped. Our schedule fits its budget, so each of our points is a run.
     """
+    calls: dict[str, tuple] = {
+        f"{name}, {minutes:g} min": (_peer, data, minutes, recipe if name == "strongest" else None)
+        for name in entrants
+        if name != "ours"
+    }
+    for length in [share * minutes for share in shares if "ours" in entrants]:
+        calls[f"ours, {length:g} min"] = (_ours, data, length, results.file.parent / f"{length:g}-min")
+    if missing := [name for name in calls if name not in results.figures]:
+        with processes().Manager() as manager:
+            turns = Turns(manager, len(missing))
+            results.measure_together({name: (turns.take, *calls[name]) for name in missing})
     curves: dict[str, list[Figures]] = {}
-    for name in entrants:
-        if name == "ours":
-            curves[name] = [
-                results.measure(f"ours, {length:g} min", _ours, data, length, results.file.parent / f"{length:g}-min")
-                for length in (share * minutes for share in shares)
-            ]
-        else:
-            figures = results.measure(
-                f"{name}, {minutes:g} min", _peer, data, minutes, recipe if name == "strongest" else None
-            )
-            curves[name] = [figures | point for point in figures["points"]]
+    for name in calls:
+        figures = results.figures[name]
+        curves.setdefault(name.partition(",")[0], []).extend(figures | point for point in figures.get("points", [{}]))
     print(f"\nThe strongest peer uses {recipe}.")
     print_table(
         ["Entrant", "Minutes", "Linear", "kNN", "Images/s", "Peak GB"],
@@ -118,7 +122,7 @@ def _try_recipe(data: str, recipe: Recipe) -> Figures:
     )
 
 
-def _peer(data: str, minutes: float, recipe: Recipe | None) -> Figures:
+def _peer(turns: Turns, data: str, minutes: float, recipe: Recipe | None) -> Figures:
     accelerator, images, splits, encoder = _prepare(data)
     batch_size = _batch_size(accelerator) if recipe else 256
     peer = Peer(images, splits.pretrain, accelerator, batch_size, encoder if recipe else None, recipe)
@@ -128,14 +132,19 @@ def _peer(data: str, minutes: float, recipe: Recipe | None) -> Figures:
         while (spent := now() - started) < share * minutes * 60:
             peer.step(spent / (minutes * 60))
             steps += 1
+            started += turns.reach((now() - started) / (minutes * 60))
         points.append({"minutes": share * minutes} | _scores(peer.encoder, images, splits, accelerator))
+    turns.reach(1)
     return {"points": points, "images_per_second": steps * batch_size / spent, "workers": workers}
 
 
-def _ours(data: str, minutes: float, out: Path) -> Figures:
-    contrastive.pretrain(
-        contrastive.PretrainConfig(data=data, out=out, overwrite=True, minutes=minutes, evaluate=False, wandb=NO_WANDB)
-    )
+def _ours(turns: Turns, data: str, minutes: float, out: Path) -> Figures:
+    with turns.in_our_loop(60 * minutes):
+        contrastive.pretrain(
+            contrastive.PretrainConfig(
+                data=data, out=out, overwrite=True, minutes=minutes, evaluate=False, wandb=NO_WANDB
+            )
+        )
     run = Run(out)
     last, batch_size, encoder = run.metrics()[-1], run.config()["batch_size"], run.encoder()
     accelerator, images, splits, _ = _prepare(data)
