@@ -68,6 +68,7 @@ class EncoderSource:
             built_for=224 if self.from_hub else image_size,
             attention=attention,
             pooling=pooling,
+            from_hub=self.from_hub,
         )
         with seeded(seed):
             return Encoder(architecture, download=self.from_hub).eval()

@@ -53,7 +53,7 @@ def preview(config: PreviewConfig) -> Path:
     if not len(images):
         raise UserError(f"cannot read {source.entries[chosen[0]].name} in {source.origin}: {faults[chosen[0]]}")
 
-    augment = config.augment
+    augment = config.augment.with_defaults(size, encoder.architecture.from_hub)
     views = replace(augment, erasure=replace(augment.erasure, p=float(augment.erasure.p > 0))).views(size)
     with seeded(config.seed), torch.no_grad():
         anchor = views.anchor(images, augment.view_size(size))

@@ -91,7 +91,7 @@ def with_defaults(config: C, count: int, from_hub: bool, accelerator: Accelerato
     return replace(
         config,
         batch_size=batch_size,
-        augment=config.augment.for_size(size),
+        augment=config.augment.with_defaults(size, from_hub),
         compile=worth_compiling if config.compile is None else config.compile,
         optimizer=config.optimizer.with_defaults(from_hub),
     )

@@ -81,7 +81,7 @@ class TrainingRun(Generic[C]):
             objective: Builds the objective for a chunk size.
         """
         context, identities, inherited = self.context, self.images.identities, self.inherited
-        self.config = with_defaults(self.config, len(numbers), self.origin.from_hub, context.accelerator)
+        self.config = with_defaults(self.config, len(numbers), self.encoder.architecture.from_hub, context.accelerator)
         history = History(
             pretrained=np.union1d(inherited.history.pretrained, identities[numbers]),
             supervised=np.union1d(inherited.history.supervised, identities[numbers[:0] if labels is None else numbers]),

@@ -27,6 +27,8 @@ class Architecture:
     """The image size that the layers were laid out for; `image_size` may change later, this may not."""
     attention: bool = True
     pooling: Pooling = "average"
+    from_hub: bool = False
+    """Whether the backbone began as the hub's weights, which any later training must treat gently."""
 
 
 class Encoder(nn.Module):

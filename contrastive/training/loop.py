@@ -57,6 +57,9 @@ class Trainer:
             # Statistics of one process's images could give the positive away. On a CPU there is no such layer.
             objective = convert_sync_batchnorm(objective)
         self.objective = objective.to(accelerator.device).train()
+        for name, module in objective.named_modules():
+            if config.frozen_norms and name.endswith("encoder"):
+                module.eval()
         self.config = config
         self.accelerator = accelerator
         self.seed = seed

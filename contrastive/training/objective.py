@@ -47,7 +47,7 @@ class Objective(nn.Module):
 
     def __init__(self, branch: Branch, augment: AugmentConfig) -> None:
         super().__init__()
-        self.augment = augment
+        self.augment = augment.with_defaults(branch.encoder.image_size)
         self.views = augment.views(branch.encoder.image_size)
         self.branch = branch
 
@@ -55,7 +55,7 @@ class Objective(nn.Module):
         return self.views.anchor(images, self.augment.view_size(images.shape[-1]))
 
     def partner(self, images: Tensor, anchor: Anchor, maps: Tensor, progress: float) -> Tensor:
-        erase, noise = progress >= self.augment.erasure.after, progress >= self.augment.noise.after
+        erase, noise = progress >= self.augment.erasure.after, progress >= (self.augment.noise.after or 0)
         return self.views.partner(images, anchor, maps, erase, noise).images
 
     def compile_parts(self) -> None:

@@ -27,6 +27,8 @@ class OptimizerConfig:
     """Peak learning rate. Default: the optimiser's usual one."""
     encoder_rate: Share | None = None
     """The encoder's learning rate, as a share of that. Default: 1, or much less when starting from hub weights."""
+    frozen_norms: bool | None = None
+    """Keep the statistics of the encoder's batch norms as they are. Default: only when starting from hub weights."""
     weight_decay: NonNegativeFloat | None = None
     """Weight decay of the matrices. Default: the optimiser's usual one."""
     warmup: Share = 0.03
@@ -39,6 +41,7 @@ class OptimizerConfig:
             self,
             rate=self.rate or _RATES[self.name],
             encoder_rate=(_HUB_RATE if from_hub else 1) if self.encoder_rate is None else self.encoder_rate,
+            frozen_norms=from_hub if self.frozen_norms is None else self.frozen_norms,
             weight_decay=_DECAYS[self.name] if self.weight_decay is None else self.weight_decay,
         )
 

@@ -69,10 +69,15 @@ class ColorConfig:
 class NoiseConfig:
     p: Share = 0.5
     """Probability of Gaussian noise on the partner view; 0 switches noise off."""
-    after: Share = 0.75
-    """Share of the run that passes before noise starts. Earlier, it costs clean accuracy and adds little robustness."""
-    std: ShareBounds = (0.0, 0.1)
-    """Bounds of its standard deviation, where white is 1."""
+    after: Share | None = None
+    """Share of the run that passes before noise starts. Default: 0.75, or 0 from hub weights."""
+    std: ShareBounds | None = None
+    """Bounds of its standard deviation, where white is 1. Default: 0 to 0.1, or to 0.2 from hub weights."""
+
+    def with_defaults(self, from_hub: bool = False) -> "NoiseConfig":
+        """From scratch, early noise slows the learning of features. Hub weights have those, and lack the robustness."""
+        after, std = (0.0, (0.0, 0.2)) if from_hub else (0.75, (0.0, 0.1))
+        return replace(self, after=after if self.after is None else self.after, std=self.std or std)
 
 
 @settings
@@ -84,20 +89,24 @@ class AugmentConfig:
     color: ColorConfig = field(default_factory=ColorConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
 
-    def for_size(self, image_size: int) -> "AugmentConfig":
-        """These settings with the defaults that depend on the image size. Smaller views take smaller crops."""
+    def with_defaults(self, image_size: int, from_hub: bool = False) -> "AugmentConfig":
+        """These settings with every default filled in. Smaller views take smaller crops."""
         scale = self._scale(image_size)
         largest = min(1, scale / 0.75)
         area = self.crop.area or (round(0.3 * largest, 2), round(largest, 2))
-        return replace(self, view_scale=scale, crop=replace(self.crop, area=area))
+        return replace(
+            self, view_scale=scale, crop=replace(self.crop, area=area), noise=self.noise.with_defaults(from_hub)
+        )
 
     def views(self, image_size: int) -> TwinViews:
         """The module that makes these views."""
+        filled = self.with_defaults(image_size)
+        assert filled.noise.std
         return TwinViews(
-            RandomCrop(**asdict(self.for_size(image_size).crop)),
+            RandomCrop(**asdict(filled.crop)),
             ColorLoss(**asdict(self.color)),
             self.erasure.module(),
-            GaussianNoise(self.noise.p, self.noise.std),
+            GaussianNoise(self.noise.p, filled.noise.std),
         )
 
     def view_size(self, image_size: int) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 
@@ -87,6 +88,16 @@ def test_other_recipes_train(flags, short, tmp_path, run_cli):
     run_cli(*short(tmp_path, *flags.split()))
     assert contrastive.load_encoder(tmp_path)(torch.rand(2, 3, 32, 32)).isfinite().all()
     assert Run(tmp_path).metrics()[-1]["spread"] > 0.1
+
+
+def test_hub_weights_are_trained_gently_and_so_is_a_run_that_began_as_them(short, tmp_path, run_cli, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, **more))
+    run_cli(*short(tmp_path / "a", "--encoder", "timm:resnet18.a1_in1k", "--image-size", 32, "--epochs", 1))
+    run_cli(*short(tmp_path / "b", "--encoder", tmp_path / "a", "--epochs", 1))
+    for run in (Run(tmp_path / "a"), Run(tmp_path / "b")):
+        assert run.config()["optimizer"]["encoder_rate"] < 0.1 and run.config()["augment"]["noise"]["after"] == 0
+        assert not run.encoder().backbone.network.bn1.running_mean.any()
 
 
 def test_a_timed_run_fits_its_schedule_to_the_budget(labelled, tmp_path, run_cli, monkeypatch):
