@@ -50,6 +50,13 @@ class EncoderSource:
         largest = 64 if device.type == "cpu" else 224
         return self.own_size() or max(32, min(8 * round(native_size(source) / 8), largest))
 
+    def training_size(self, source: Source, device: torch.device) -> int:
+        """The default size, unless a CPU would spend most of its time on enlarging small images for hub weights."""
+        size = self.default_size(source, device)
+        if self.from_hub and device.type == "cpu":
+            return min(size, max(128, 32 * round(native_size(source) / 16)))
+        return size
+
     def provenance(self) -> Provenance:
         if self.run:
             return self.run.provenance()

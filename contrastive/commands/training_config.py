@@ -40,7 +40,8 @@ class TrainingConfig(LearningConfig):
     minutes: PositiveFloat | None = None
     """Length in wall time of the training loop. Default: 10; 1 for the demo; 200 epochs under 1,000 images."""
     image_size: ImageSize | None = None
-    """Side in pixels that images are resized to. Default: their own, up to 64 on a CPU and 224 on a GPU."""
+    """Side in pixels that images are resized to. Default: their own, up to 64 on a CPU and 224 on a GPU.
+    Trained weights keep their size, but on a CPU the hub's drop towards 128 for small images."""
     batch_size: Annotated[int, Field(ge=2)] | None = None
     """Images in a step, over all processes. Default: from the hardware, the image size and the number of images."""
     chunk_size: Annotated[int, Field(ge=2)] | None = None
@@ -81,7 +82,7 @@ def with_defaults(config: C, count: int, from_hub: bool, accelerator: Accelerato
         raise UserError(f"training needs at least {2 * processes} training images, but {config.data} has {count}")
     if config.batch_size and (config.batch_size % processes or config.batch_size < 2 * processes):
         raise UserError(f"batch_size {config.batch_size} does not give {processes} processes equal shares of 2 or more")
-    usual = 128 if on_cpu else 512 if size <= 32 else 256
+    usual = (64 if from_hub else 128) if on_cpu else (512 if size <= 32 else 256)
     batch_size = min(config.batch_size or max(usual, 32 * processes), count) // processes * processes
 
     if not (config.epochs or config.minutes):

@@ -21,8 +21,8 @@ _HUB_RATE = 0.05
 
 @settings
 class OptimizerConfig:
-    name: Literal["muon", "adamw", "sgd"] = "muon"
-    """Muon updates the matrices and leaves the vectors to AdamW."""
+    name: Literal["muon", "adamw", "sgd"] | None = None
+    """muon, adamw or sgd. Default: muon, which leaves the vectors to AdamW; adamw when starting from hub weights."""
     rate: PositiveFloat | None = None
     """Peak learning rate. Default: the optimiser's usual one."""
     encoder_rate: Share | None = None
@@ -37,12 +37,14 @@ class OptimizerConfig:
     """Share of the run, at its end, over which the rate falls linearly to zero."""
 
     def with_defaults(self, from_hub: bool = False) -> "OptimizerConfig":
+        name = self.name or ("adamw" if from_hub else "muon")
         return replace(
             self,
-            rate=self.rate or _RATES[self.name],
+            name=name,
+            rate=self.rate or _RATES[name],
             encoder_rate=(_HUB_RATE if from_hub else 1) if self.encoder_rate is None else self.encoder_rate,
             frozen_norms=from_hub if self.frozen_norms is None else self.frozen_norms,
-            weight_decay=_DECAYS[self.name] if self.weight_decay is None else self.weight_decay,
+            weight_decay=_DECAYS[name] if self.weight_decay is None else self.weight_decay,
         )
 
     def rate_factor(self, progress: float) -> float:

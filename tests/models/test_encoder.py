@@ -3,6 +3,7 @@ import timm
 import torch
 
 import contrastive
+from contrastive.data.images import find_images
 from contrastive.loading import EncoderSource
 from contrastive.models.attention import AttentionPooling, SelfAttention
 
@@ -43,11 +44,12 @@ def test_attention_pooling_is_a_softmax_weighted_sum():
     torch.testing.assert_close(pooling(positions)[0], expected)
 
 
-def test_hub_weights_keep_their_stem_size_and_features(monkeypatch):
+def test_hub_weights_keep_their_stem_size_and_features(monkeypatch, labelled):
     plain, asked = timm.create_model("resnet18.a1_in1k", num_classes=0).eval(), []
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **_: asked.append((name, pretrained)) or plain)
     source, images = EncoderSource("timm:resnet18.a1_in1k"), torch.rand(2, 3, 64, 64)
-    assert source.own_size() == 224
+    data = find_images(labelled), torch.device("cpu")
+    assert (source.default_size(*data), source.training_size(*data)) == (224, 128)
     mean, std = (torch.tensor(plain.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     expected = plain((images - mean) / std)
     torch.testing.assert_close(source.load(64)(images), expected, atol=1e-4, rtol=1e-4)
