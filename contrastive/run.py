@@ -79,6 +79,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         unfinished.unlink(missing_ok=True)
 
 
+def check_free(path: Path, overwrite: bool) -> None:
+    """Refuse to write a user's file over another, unless told to, or ever over a part of a run."""
+    if Run(path.parent).exists() and path.name.lower() in _ALL:
+        raise UserError(f"{path} is one of a run's own files; choose another --out")
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} exists; choose another --out, or add --overwrite")
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     """Write a file whole or not at all."""
     with replacing(path) as file:
@@ -151,10 +159,6 @@ class Run:
 
     def exists(self) -> bool:
         return (self.folder / _MANIFEST).exists()
-
-    def owns(self, name: str) -> bool:
-        """Whether this is a run, and a file of that name would be taken for part of it."""
-        return self.exists() and name.lower() in _ALL
 
     def has_encoder(self) -> bool:
         return (self.folder / _ENCODER).exists()

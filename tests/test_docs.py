@@ -1,6 +1,5 @@
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import contrastive
@@ -20,8 +19,6 @@ def test_the_examples_run(tmp_path, monkeypatch, write_images, run_cli):
     for name, kind in {"cat": "across", "dog": "down", "unlabelled": "plain"}.items():
         write_images(tmp_path / "photos" / name, 10, kind)
         write_images(tmp_path / "test-photos" / name, 3, kind, seed=1)
-    for folder in ("photos", "test-photos"):
-        shutil.copytree(folder, f"labelled-{folder}", ignore=shutil.ignore_patterns("unlabelled"))
     run_cli("pretrain", "--data", "photos", "--epochs", 2, "--out", "runs/photos")
     commands = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("contrastive ")]
     for command in commands:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidatorFunctionWrapHandler, WrapValidator
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from contrastive import hardware
 from contrastive.data.images import ImageSet, load_images
@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 def _unless_datasets(value: Any, as_path: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(value, DataLoader):
+        raise ValueError("give its .dataset, not a DataLoader")
     return value if isinstance(value, Dataset | Mapping) else as_path(value)
 
 

@@ -12,7 +12,7 @@ from contrastive.data.images import find_every_image
 from contrastive.evaluation.streaming import Stream
 from contrastive.loading import EncoderSource
 from contrastive.reporting.wording import counted
-from contrastive.run import replacing
+from contrastive.run import check_free, replacing
 from contrastive.settings import ImageSize, settings, with_suffix
 
 
@@ -24,11 +24,14 @@ class EmbedConfig(ImagesConfig):
     """The file to write, with the arrays paths and features."""
     image_size: ImageSize | None = None
     """Side in pixels that images are resized to. Default: what the encoder was trained at."""
+    overwrite: bool = False
+    """Replace the file if it exists."""
 
 
 def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
     context, out = Context(config.hardware), config.out.expanduser()
+    context.on_main(lambda: check_free(out, config.overwrite))
     source, origin = find_every_image(config.data), EncoderSource(config.encoder)
     encoder = origin.load(config.image_size or origin.default_size(source, context.accelerator.device))
     stream = Stream(encoder, source, context.accelerator)

@@ -6,11 +6,10 @@ from typing import Annotated
 
 import safetensors.torch
 
-from contrastive.errors import UserError
 from contrastive.models.encoder import SMALL, Encoder
 from contrastive.models.to_onnx import to_onnx
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import Run, write_whole
+from contrastive.run import Run, check_free, write_whole
 from contrastive.settings import settings, with_suffix
 
 
@@ -27,10 +26,7 @@ class ExportConfig:
 def export(config: ExportConfig) -> Path:
     """Write the file, and say how to use it."""
     run, out = Run(config.model), config.out.expanduser()
-    if Run(out.parent).owns(out.name):
-        raise UserError(f"{out} is one of a run's own files; choose another --out")
-    if out.exists() and not config.overwrite:
-        raise UserError(f"{out} exists; choose another --out, or add --overwrite")
+    check_free(out, config.overwrite)
     content, lines = _whole(run) if out.suffix.lower() == ".onnx" else _backbone(run.encoder(), out)
     write_whole(out, content)
     Terminal().say(*lines, f"Exported: {config.out}")
@@ -51,13 +47,15 @@ def _backbone(encoder: Encoder, out: Path) -> tuple[bytes, list[str]]:
     name, size = encoder.architecture.backbone, encoder.architecture.built_for
     if name == SMALL:
         weights, changes = encoder.backbone.state_dict(), []
-        making, normalisation = f"contrastive.models.small.SmallBackbone({size})", "inside"
+        making = ["from contrastive.models.small import SmallBackbone", f"model = SmallBackbone({size})"]
+        normalisation = "none; give it RGB in [0, 1]"
         lines = ["timm and torchvision lack the small backbone: for them, train with --encoder resnet18, or use .onnx"]
     else:
         weights, changes = encoder.backbone.plain_weights()  # type: ignore[operator]
-        making, lines = f'timm.create_model("{name}", num_classes=0)', []
+        making, lines = ["import timm, torch", f'model = timm.create_model("{name}", num_classes=0)'], []
         normalisation = json.dumps({key: encoder.backbone.network.pretrained_cfg[key] for key in ("mean", "std")})  # type: ignore[union-attr, index]
-    loading = [f"model = {making}", f"model.load_state_dict(safetensors.torch.load_file({out.name!r}))", *changes]
+    loading = ["from safetensors.torch import load_file", *making, f"model.load_state_dict(load_file({out.name!r}))"]
+    loading += changes
     metadata = {"architecture": name, "image_size": str(encoder.image_size), "normalisation": normalisation}
     content = safetensors.torch.save(
         {key: value.contiguous() for key, value in weights.items()}, metadata | {"loading": "\n".join(loading)}

@@ -15,10 +15,9 @@ from contrastive.commands.context import Context, ImagesConfig
 from contrastive.data.decode import skipping
 from contrastive.data.images import find_every_image
 from contrastive.data.table import FORMULA_SIGNS
-from contrastive.errors import UserError
 from contrastive.evaluation.streaming import Stream
 from contrastive.reporting.wording import counted
-from contrastive.run import Run, replacing
+from contrastive.run import Run, check_free, replacing
 from contrastive.settings import settings, with_suffix
 
 
@@ -37,8 +36,7 @@ def predict(config: PredictConfig) -> Path:
     exact = config.hardware.precision == "auto"
     context = Context(replace(config.hardware, precision="fp32") if exact else config.hardware)
     out, classifier = config.out.expanduser(), Run(config.model).classifier()
-    if context.on_main(out.exists) and not config.overwrite:
-        raise UserError(f"{out} exists; choose another --out, or add --overwrite")
+    context.on_main(lambda: check_free(out, config.overwrite))
     source = find_every_image(config.data)
     stream = Stream(classifier, source, context.accelerator)
     with (

@@ -9,6 +9,7 @@ from contrastive.commands.context import command_line
 from contrastive.commands.probe import probe_stage
 from contrastive.commands.training_config import TrainingConfig
 from contrastive.commands.training_run import TrainingResult, TrainingRun
+from contrastive.data.datasets import ORIGIN
 from contrastive.models.encoder import Encoder
 from contrastive.settings import settings
 from contrastive.training.losses import LossConfig
@@ -34,11 +35,19 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
         folder, say = job.run.folder, job.context.terminal.say
         say(f"Encoder: {folder}")
         if not job.evaluate:
-            data = job.config.data if len(job.splits.train) else "FOLDER_OF_CLASS_FOLDERS"
-            labels = {"labels": job.config.labels} if len(job.splits.train) and config.labels != "auto" else {}
-            say("Next: " + command_line("probe", encoder=folder, data=data, **labels, out=folder))
+            say("Next: " + _probe_command(job))
             return TrainingResult(folder)
         with hardware.seeded(config.seed):
             untrained = Encoder(job.encoder.architecture)
         views = job.config.augment, config.probe_views
         return job.reported(probe_stage(job.context, job.run, job.tracker, job.images, job.splits, *views, untrained))
+
+
+def _probe_command(job: TrainingRun) -> str:
+    config, folder = job.config, str(job.run.folder)
+    if job.source.origin.startswith(ORIGIN):
+        return f"contrastive.probe(contrastive.ProbeConfig(encoder={folder!r}, data=dataset, out={folder!r}))"
+    if not len(job.splits.train):
+        return command_line("probe", encoder=folder, data="CLASS_FOLDERS_OR_CSV", out=folder)
+    labels = {} if config.labels == "auto" else {"labels": config.labels}
+    return command_line("probe", encoder=folder, data=config.data, **labels, out=folder)

@@ -93,7 +93,7 @@ def planned_runs(config: SweepConfig) -> dict[str, TrainingConfig]:
         name = _name(variant, point) + SEED_SUFFIX + str(seed)
         if name in runs:
             raise UserError(f"two runs of the sweep would both be {name}")
-        runs[name] = build(kind, defaults, *layers, {"out": out / name, "seed": seed, "resume": True})
+        runs[name] = build(kind, defaults, *layers, {"out": out / name, "seed": seed})
     return runs
 
 
@@ -116,4 +116,5 @@ def _record(file: Path, runs: dict[str, TrainingConfig]) -> None:
 
 
 def _carry_out(command: str, config: TrainingConfig) -> None:
-    getattr(contrastive, command)(config)
+    assert config.out
+    getattr(contrastive, command)(replace(config, resume=Run(config.out).has_checkpoint()))

@@ -130,6 +130,8 @@ class TrainingRun(Generic[C]):
             listed = ", ".join(classes[:12]) + ", ..." * (len(classes) > 12)
             labels = f"{len(splits.train):,} images in {len(classes)} classes ({listed}); "
             labels += f"{len(splits.test):,} more to test on"
+        if lonely := [images.classes[n] for n in np.flatnonzero(np.bincount(images.labels[splits.train]) == 1)]:
+            labels += f". Only one image to learn from for: {', '.join(lonely[:12])}"
         length = counted(config.epochs, "epoch") if config.epochs else f"{config.minutes:g} min"
         return [
             f"Data: {images.name}, {count:,} images to train on",
@@ -152,8 +154,11 @@ class TrainingRun(Generic[C]):
         kept = {"chunk_size": self._chunk_size(checkpoint), "labels": _digest(images.identities[numbers], labels)}
         if checkpoint and checkpoint["labels"] != kept["labels"]:
             raise UserError(f"cannot resume {run.folder} with other data: the labels have changed")
-        if kept["chunk_size"] < batches.size // accelerator.num_processes:
+        share = batches.size // accelerator.num_processes
+        if kept["chunk_size"] < share:
             terminal.say(f"Memory: each batch runs in chunks of {kept['chunk_size']} views")
+        if checkpoint and min(share, checkpoint["chunk_size"]) != min(share, kept["chunk_size"]):
+            terminal.say("The chunk size has changed, so the weights will differ slightly from an unbroken run's")
         with hardware.seeded(config.seed):
             self.objective = build(kept["chunk_size"])
         trainer = Trainer(self.objective, config.optimizer, accelerator, config.seed)

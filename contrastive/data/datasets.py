@@ -11,7 +11,7 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from contrastive.data.folders import version
-from contrastive.data.layout import PARTS
+from contrastive.data.layout import PARTS, is_unlabelled
 from contrastive.data.source import Entry, Source
 from contrastive.errors import UserError
 
@@ -37,6 +37,7 @@ def read_datasets(data: Datasets) -> Source:
             if number < 8 and _version(_item(dataset, number)[0]) != versions[-1]:
                 raise UserError("the Dataset gives another image each time; leave out its random transforms")
             name = _class_name(label, classes) if split in PARTS else None
+            name = None if is_unlabelled(name or "") else name
             entries.append(Entry(f"{split}/{number:06}", name, PARTS.get(split, "train")))
             places.append((dataset, number))
     title = type(places[0][0]).__name__

@@ -20,7 +20,8 @@ def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = Tru
     root = (folder or file.parent).resolve()
     names = _locate(rows, root, [root, file.parent.resolve()] if folder else [root], file)
     entries = _entries(rows, names, file)
-    notes = [f"Columns not used: {', '.join(unused)} (only one called group keeps images together)"] if unused else []
+    advice = "" if any(row.group for row in rows) else ". To keep one patient's images together, call that column group"
+    notes = [f"Columns not used: {', '.join(unused)}{advice}"] if unused else []
     if folder:
         found = dict(sorted(walk(folder)))
         others, notes_on_folder = read_layout(list(found), "none") if found else ([], [])
@@ -56,13 +57,14 @@ def _locate(rows: list[Row], root: Path, bases: list[Path], file: Path) -> list[
             found /= part if (found / part).exists() else listing(found).get(_folded(part), part)
         return found if found.exists() else wanted
 
-    sample = paths[:: max(1, len(paths) // 200)]
+    sample = list(zip(rows, paths, strict=True))[:: max(1, len(paths) // 200)]
     rules = [(base, dropped) for base in bases for dropped in range(len(shared), -1, -1)]
-    rule = max(rules, key=lambda rule: sum(find(path, *rule).is_file() for path in sample))
-    if not any(find(path, *rule).is_file() for path in sample):
+    rule = max(rules, key=lambda rule: sum(find(path, *rule).is_file() for _, path in sample))
+    missing = [row for row, path in sample if not find(path, *rule).is_file()]
+    if len(missing) > len(sample) / 2:
         raise UserError(
-            f"{file} lists images that are not there, such as {rows[0].path} on line {rows[0].line}; paths start from "
-            f"{root}, or from the folder in --data FOLDER --labels {file.name}"
+            f"most images in {file} are not there, such as {missing[0].path} on line {missing[0].line}; "
+            f"give each with its subfolders, as seen from {root}"
         )
     files = (Path(os.path.normpath(find(path, *rule))) for path in paths)
     return [(each.relative_to(root) if each.is_relative_to(root) else each).as_posix() for each in files]

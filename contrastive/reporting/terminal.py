@@ -101,9 +101,10 @@ class Terminal:
                 [title, *map(over_seeds, row.accuracy), points(row.difference[0])]
                 for title, row in (overall | comparison.perturbations).items()
             ]
-            self._table(["", *names, "Difference (95% interval)"], rows)
+            self._table(["", "1", "2", "Difference (95% interval)"], rows)
         shown = {"Validation": comparison.validation} | {title: row.accuracy for title, row in overall.items()}
-        rows = [[name, *(over_seeds(scores[n]) for scores in shown.values())] for n, name in enumerate(names)]
+        self.say(*(f"{number}: {name}" for number, name in enumerate(names, 1)))
+        rows = [[str(n + 1), *(over_seeds(scores[n]) for scores in shown.values())] for n in range(len(names))]
         self._table(["", *shown], rows)
 
     def _table(self, titles: list[str], rows: Iterable[list[str]]) -> None:

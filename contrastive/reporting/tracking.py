@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,7 +59,12 @@ class Tracker:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if self.run:
+        if self.run and error and issubclass(error, KeyboardInterrupt):
+            # A launcher hands the signal to W&B's own process too, which may be gone by now.
+            for closing in (partial(self.run.finish, exit_code=1), wandb.teardown):
+                with suppress(Exception):
+                    closing()
+        elif self.run:
             with self._tolerating_failure():
                 self.run.finish(exit_code=int(error is not None))
 

@@ -6,7 +6,6 @@ import numpy as np
 import onnxruntime
 import pytest
 import safetensors.torch
-import timm
 import torch
 import torchvision
 
@@ -48,6 +47,8 @@ def test_any_folder_streams_without_a_cache_into_a_safe_csv(finished, labelled, 
     arrays = np.load(tmp_path / "a.npz")
     assert arrays["paths"].tolist() == names and arrays["features"].shape == (4, 2752)
     assert not (tmp_path / "cache").exists()
+    with pytest.raises(contrastive.UserError, match="--overwrite"):
+        contrastive.embed(contrastive.EmbedConfig(encoder="small", data=data, out=tmp_path / "a.npz"))
     assert {entry.name for entry in find_images(data, tmp_path / "a.csv").entries if entry.label} == set(names)
 
 
@@ -85,12 +86,20 @@ def test_onnxruntime_matches_at_any_batch_size(encoder, finished, labelled, tmp_
         np.testing.assert_allclose(logits, classifier(images).detach(), atol=1e-4, rtol=0)
 
 
+def test_the_small_backbone_loads_by_the_printed_lines(finished, tmp_path, run_cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed, scope = run_cli("export", "--model", finished.folder, "--out", "a.safetensors"), {}
+    exec("\n".join(line.strip() for line in printed.splitlines() if line.startswith("  ")), scope)
+    expected = contrastive.load_encoder(finished.folder).backbone
+    torch.testing.assert_close(scope["model"].state_dict(), expected.state_dict())
+
+
 @pytest.mark.parametrize(("name", "size"), [("resnet18", 72), ("resnet18", 32), ("mobilenetv3_small_050", 32)])
 def test_the_backbone_loads_strictly_by_the_printed_lines(name, size, labelled, tmp_path, run_cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = probed(name, size, labelled, tmp_path / "run")
     printed = run_cli("export", "--model", run, "--out", "a.safetensors")
-    scope = {"timm": timm, "torch": torch, "safetensors": safetensors}
+    scope = {}
     exec("\n".join(line.strip() for line in printed.splitlines() if line.startswith("  ")), scope)
     backbone, images = contrastive.load_encoder(run).backbone, torch.rand(2, 3, size, size)
     features = scope["model"].eval().forward_features((images - backbone.mean) / backbone.std)

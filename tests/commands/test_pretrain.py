@@ -114,7 +114,7 @@ def test_unlabelled_data_ends_in_a_probe_command_that_works(tmp_path, write_imag
     words = shlex.split(printed.splitlines()[-1].removeprefix("Next: contrastive"))
     before = weights(tmp_path / "my run")
     assert "no classifier" in refusal("robustness", "--model", tmp_path / "my run")
-    words = [labelled if word == "FOLDER_OF_CLASS_FOLDERS" else word for word in words]
+    words = [labelled if word == "CLASS_FOLDERS_OR_CSV" else word for word in words]
     run_cli(*words)
     assert "already holds" in refusal(*words)
     run_cli(*words, "--overwrite")

@@ -29,6 +29,13 @@ def test_class_names_are_found_through_a_subset_and_minus_one_is_no_label(labell
     assert [entry.label for entry in find_images(digits).entries] == ["7", None, "0"]
 
 
+def test_an_image_folder_s_unlabelled_folder_is_no_class(tmp_path, write_classes):
+    dataset = ImageFolder(write_classes(tmp_path, 1, classes=("a", "unlabelled")))
+    assert [entry.label for entry in find_images(dataset).entries] == ["a", None]
+    with pytest.raises(ValueError, match=r"its \.dataset"):
+        contrastive.PretrainConfig(data=torch.utils.data.DataLoader(dataset))
+
+
 def test_the_cache_follows_the_content():
     images = torch.zeros(3, 3, 32, 32)
     assert not pixels(TensorDataset(images)).any()
