@@ -115,7 +115,7 @@ class Tracker:
             project=self.config.project or os.environ.get("WANDB_PROJECT", "robust-contrastive"),
             name=os.environ.get("WANDB_NAME", self.folder.resolve().name),
             group=self.config.group,
-            dir=self.folder,
+            dir=self.folder.resolve(),  # Online, W&B fails on a relative one.
             config=self.logged_config,
             mode=mode,  # type: ignore[arg-type]
             reinit="create_new",

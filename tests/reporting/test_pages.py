@@ -52,7 +52,7 @@ def test_a_class_named_like_a_script_stays_text(finished, tmp_path, run_cli):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layout, "Entry", lambda name, label, part: entry(name, label.replace("plain", SCRIPT), part))
         run_cli("robustness", "--model", run, "--perturbations", "fog", "occlusion")
-    printed = run_cli("compare", run, run, "--out", tmp_path / "both.html")
+    printed = run_cli("compare", run, shutil.copytree(run, tmp_path / "copy"), "--out", tmp_path / "both.html")
     report, comparison = Page(run / "report.html"), Page(tmp_path / "both.html")
     assert SCRIPT in report.text and run.name in report.text and run.name in comparison.text
     assert "script" not in report.tags and "x" not in report.links + comparison.links and "Difference" in printed
