@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import pickle
 import re
 import shutil
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -22,6 +21,7 @@ from torch import nn
 
 from contrastive.data.splits import History
 from contrastive.errors import UserError
+from contrastive.files import replacing, write_whole
 from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import Architecture, Encoder
 
@@ -62,35 +62,12 @@ class StoredClassifier(Classifier):
     provenance: Provenance
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is written whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.unfinished")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except OSError as error:
-        raise UserError(f"could not write {path}: {error.strerror or error}") from error
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
 def check_free(path: Path, overwrite: bool) -> None:
     """Refuse to write a user's file over another, unless told to, or ever over a part of a run."""
     if Run(path.parent).exists() and path.name.lower() in _ALL:
         raise UserError(f"{path} is one of a run's own files; choose another --out")
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists; choose another --out, or add --overwrite")
-
-
-def write_whole(path: Path, content: str | bytes) -> None:
-    """Write a file whole or not at all."""
-    with replacing(path) as file:
-        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:

@@ -9,9 +9,10 @@ from contrastive.errors import UserError
 from contrastive.evaluation.comparison import Comparison, Entrant, compare_predictions
 from contrastive.evaluation.predictions import Predictions
 from contrastive.evaluation.robustness import TestSet
+from contrastive.files import write_whole
 from contrastive.reporting.pages import comparison_page
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import Report, Run, write_whole
+from contrastive.run import Report, Run
 from contrastive.settings import settings, with_suffix
 
 SEED_SUFFIX = "-seed"

@@ -10,9 +10,10 @@ from contrastive.commands.context import Context, ImagesConfig
 from contrastive.data.decode import skipping
 from contrastive.data.images import find_every_image
 from contrastive.evaluation.streaming import Stream
+from contrastive.files import replacing
 from contrastive.loading import EncoderSource
 from contrastive.reporting.wording import counted
-from contrastive.run import check_free, replacing
+from contrastive.run import check_free
 from contrastive.settings import ImageSize, settings, with_suffix
 
 

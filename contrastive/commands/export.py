@@ -6,10 +6,11 @@ from typing import Annotated
 
 import safetensors.torch
 
+from contrastive.files import write_whole
 from contrastive.models.encoder import SMALL, Encoder
 from contrastive.models.to_onnx import to_onnx
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import Run, check_free, write_whole
+from contrastive.run import Run, check_free
 from contrastive.settings import settings, with_suffix
 
 

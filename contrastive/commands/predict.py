@@ -16,8 +16,9 @@ from contrastive.data.decode import skipping
 from contrastive.data.images import find_every_image
 from contrastive.data.table import FORMULA_SIGNS
 from contrastive.evaluation.streaming import Stream
+from contrastive.files import replacing
 from contrastive.reporting.wording import counted
-from contrastive.run import Run, check_free, replacing
+from contrastive.run import Run, check_free
 from contrastive.settings import settings, with_suffix
 
 

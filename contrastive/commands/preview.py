@@ -15,11 +15,11 @@ from contrastive.commands.context import Context, DataCommandConfig
 from contrastive.data.decode import decode_many
 from contrastive.data.images import find_images
 from contrastive.errors import UserError
+from contrastive.files import replacing
 from contrastive.hardware import seeded
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import SMALL
 from contrastive.reporting.pictures import contact_sheet, with_attention
-from contrastive.run import replacing
 from contrastive.settings import ImageSize, Seed, settings, with_suffix
 from contrastive.training.views import AugmentConfig
 

@@ -20,7 +20,8 @@ from contrastive.commands.training_run import FREE_TO_CHANGE
 from contrastive.data.images import find_images
 from contrastive.errors import UserError
 from contrastive.evaluation.comparison import Comparison
-from contrastive.run import Run, write_whole
+from contrastive.files import write_whole
+from contrastive.run import Run
 from contrastive.settings import Seed, differences, listed, settings
 
 _OWN_KEYS = ("out", "seed", "resume", "overwrite", "evaluate")

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 import torch
 
-from contrastive.run import write_whole
+from contrastive.files import write_whole
 
 Figures = dict[str, Any]
 NO_WANDB: Any = {"mode": "disabled"}
