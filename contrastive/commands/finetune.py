@@ -14,6 +14,8 @@ from contrastive.models.classifier import padded_head
 from contrastive.settings import Share, settings
 from contrastive.training.supervised import SupervisedObjective
 
+_NEIGHBOURS = 5000
+
 
 @settings
 class FinetuneConfig(TrainingConfig):
@@ -41,7 +43,7 @@ def finetune(config: FinetuneConfig) -> TrainingResult:
         weight, bias = (job.objective.branch.get_parameter(f"head.{name}").cpu() for name in ("weight", "bias"))
         head = padded_head(weight, bias, job.encoder.width)
         with context.terminal.progress("Scoring") as advance:
-            features = LabelledFeatures(job.run.encoder(), images, splits, context.accelerator, advance)
+            features = LabelledFeatures(job.run.encoder(), images, splits, context.accelerator, advance, _NEIGHBOURS)
         result = store_classifier(context, job.run, job.tracker, features, head, features.scores(head))
         del features  # They can be most of the memory in use.
         context.terminal.say(f"Classifier: {job.run.folder}")

@@ -18,8 +18,8 @@ from contrastive.training.twins import TwinConfig, TwinObjective
 
 @settings
 class PretrainConfig(TrainingConfig):
-    probe_views: NonNegativeInt = 0
-    """Augmented views of each labelled image that the probe is fitted on, beside the image itself."""
+    probe_views: NonNegativeInt | None = None
+    """Augmented views of each labelled image to fit the probe on as well. Default: one, up to 20,000 in all."""
     twin: TwinConfig = field(default_factory=TwinConfig)
     loss: LossConfig = field(default_factory=LossConfig)
 

@@ -35,8 +35,8 @@ class ProbeConfig(LearningConfig):
     """Side in pixels that images are resized to. Default: what the encoder was trained at."""
     seed: Seed = 0
     """Seed of an untrained encoder's weights."""
-    views: NonNegativeInt = 0
-    """Augmented views of each labelled image to fit the head on, beside the image itself. They are not cropped."""
+    views: NonNegativeInt | None = None
+    """Augmented views of each labelled image to fit the head on as well. Default: one, up to 20,000 in all."""
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
 
@@ -80,7 +80,7 @@ def probe_stage(
     images: ImageSet,
     splits: Splits,
     augment: AugmentConfig,
-    views: int,
+    views: int | None,
     untrained: Encoder | None = None,
 ) -> ProbeResult:
     """Probe a run's encoder, and the `untrained` one beside it; store and show the result."""
@@ -88,10 +88,8 @@ def probe_stage(
     def features_of(encoder: Encoder, title: str) -> LabelledFeatures:
         with context.terminal.progress(title) as advance:
             features = LabelledFeatures(encoder, images, splits, context.accelerator, advance)
-        if views:
-            parts = augment.views(images.size).to(context.accelerator.device)
-            with context.terminal.progress("Encoding views") as advance:
-                features.add_views(nn.Sequential(parts.color, parts.erasure, parts.noise), views, advance)
+        with context.terminal.progress("Encoding views") as advance:
+            features.add_views(augment.for_head(images.size), views, advance)
         return features
 
     baseline = None
@@ -102,7 +100,7 @@ def probe_stage(
     features = features_of(run.encoder(), "Probing")
     fit = features.fit()
     result = replace(features.scores(fit), untrained_accuracy=baseline, few_labels=features.few_labels())
-    used = [name for name in augment.in_use() if views and name != "crop"]
+    used = [name for name in augment.in_use() if views != 0 and name != "crop"]
     return store_classifier(context, run, tracker, features, fit.head, result, used)
 
 

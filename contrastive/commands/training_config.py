@@ -35,7 +35,7 @@ class TrainingConfig(LearningConfig):
     encoder: Path | None = None
     """An architecture (small, resnet18, any timm CNN), timm:NAME for hub weights, or a run to go on from.
     Default: small on a CPU, resnet18 on a GPU."""
-    epochs: PositiveInt | None = None
+    epochs: PositiveInt | PositiveFloat | None = None
     """Length in passes over the images."""
     minutes: PositiveFloat | None = None
     """Length in wall time of the training loop. Default: 10; 1 for the demo; 200 epochs under 1,000 images."""
@@ -73,7 +73,7 @@ class TrainingConfig(LearningConfig):
 C = TypeVar("C", bound=TrainingConfig)
 
 
-def with_defaults(config: C, count: int, from_hub: bool, accelerator: Accelerator) -> C:
+def with_defaults(config: C, count: int, from_hub: bool, supervised: bool, accelerator: Accelerator) -> C:
     """Fill in the length, the batch size and the rates, for `count` images at a known `config.image_size`."""
     size = config.image_size
     assert size is not None
@@ -92,7 +92,7 @@ def with_defaults(config: C, count: int, from_hub: bool, accelerator: Accelerato
     return replace(
         config,
         batch_size=batch_size,
-        augment=config.augment.with_defaults(size, from_hub),
+        augment=config.augment.with_defaults(size, from_hub, supervised),
         compile=worth_compiling if config.compile is None else config.compile,
-        optimizer=config.optimizer.with_defaults(from_hub),
+        optimizer=config.optimizer.with_defaults(from_hub, supervised),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from math import ceil
 from pathlib import Path
 from typing import Any, Generic
 
@@ -81,7 +82,8 @@ class TrainingRun(Generic[C]):
             objective: Builds the objective for a chunk size.
         """
         context, identities, inherited = self.context, self.images.identities, self.inherited
-        self.config = with_defaults(self.config, len(numbers), self.encoder.architecture.from_hub, context.accelerator)
+        from_hub = self.encoder.architecture.from_hub
+        self.config = with_defaults(self.config, len(numbers), from_hub, labels is not None, context.accelerator)
         history = History(
             pretrained=np.union1d(inherited.history.pretrained, identities[numbers]),
             supervised=np.union1d(inherited.history.supervised, identities[numbers[:0] if labels is None else numbers]),
@@ -149,7 +151,7 @@ class TrainingRun(Generic[C]):
         assert config.batch_size is not None
         ranks = accelerator.process_index, accelerator.num_processes
         batches = Batches(images, numbers, config.batch_size, config.seed, *ranks, labels)
-        length = Length(config.epochs and config.epochs * batches.per_epoch, 60 * (config.minutes or 0))
+        length = Length(ceil((config.epochs or 0) * batches.per_epoch), 60 * (config.minutes or 0))
         checkpoint = run.checkpoint()
         kept = {"chunk_size": self._chunk_size(checkpoint), "labels": _digest(images.identities[numbers], labels)}
         if checkpoint and checkpoint["labels"] != kept["labels"]:

@@ -18,6 +18,8 @@ from contrastive.evaluation.statistics import Interval, macro_accuracy, wilson
 from contrastive.hardware import on_main
 from contrastive.models.encoder import Encoder
 
+_USUAL_VIEWS = 20_000
+
 
 @dataclass(frozen=True)
 class ClassScores:
@@ -77,7 +79,11 @@ def probe_classes(images: ImageSet, splits: Splits) -> list[str]:
 
 
 class LabelledFeatures:
-    """The labelled images' features, computed once, to fit and score heads on. `encoder` is left as it is."""
+    """The labelled images' features, computed once, to fit and score heads on. `encoder` is left as it is.
+
+    Args:
+        neighbours: If no head is to be fitted, encode only about this many training images, for the kNN score.
+    """
 
     def __init__(
         self,
@@ -86,19 +92,24 @@ class LabelledFeatures:
         splits: Splits,
         accelerator: Accelerator,
         progress: Callable[[float], None] | None = None,
+        neighbours: int | None = None,
     ) -> None:
         self.encoder, self.images, self.splits, self.accelerator = encoder, images, splits, accelerator
         self.classes = probe_classes(images, splits)
-        self.numbers = np.unique(np.concatenate([splits.train, splits.validation, splits.test]))
+        self.known = label_budget(images, splits.train, neighbours) if neighbours else splits.train
+        self.numbers = np.unique(np.concatenate([self.known, splits.validation, splits.test]))
         self.features = extract_features(encoder, images, self.numbers, accelerator, progress)
         self.labels = torch.as_tensor(images.labels_among(self.classes, self.numbers))
         self.clean = len(self.numbers)
 
     def add_views(
-        self, augment: Callable[[Tensor], Tensor], count: int, progress: Callable[[float], None] | None = None
+        self, augment: nn.Module, count: int | None = None, progress: Callable[[float], None] | None = None
     ) -> None:
-        """Give every later fit `count` augmented views of each of its images as well."""
-        numbers = np.random.default_rng(0).permutation(np.tile(self.splits.train, count))  # Mixes the occluders.
+        """Give every later fit `count` augmented views of each of its images as well; by default one, up to a limit."""
+        if count == 0:
+            return
+        numbers = np.random.default_rng(0).permutation(np.tile(self.splits.train, count or 1))  # Mixes the occluders.
+        numbers, augment = numbers if count else numbers[:_USUAL_VIEWS], augment.to(self.accelerator.device)
         views = extract_features(self.encoder, self.images, numbers, self.accelerator, progress, augment)
         self.numbers, self.features = np.concatenate([self.numbers, numbers]), torch.cat([self.features, views])
         self.labels = torch.as_tensor(self.images.labels_among(self.classes, self.numbers))
@@ -144,7 +155,7 @@ class LabelledFeatures:
         correct, confusion = ranked[:, 0] == truth, np.zeros((len(classes), len(classes)), int)
         np.add.at(confusion, (truth, ranked[:, 0]), 1)
         neighbours = (
-            each.to(self.accelerator.device) for part in (splits.train, splits.test) for each in self._of(part, width)
+            each.to(self.accelerator.device) for part in (self.known, splits.test) for each in self._of(part, width)
         )
         return ProbeResult(
             accuracy=float(correct.mean()),

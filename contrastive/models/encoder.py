@@ -86,16 +86,16 @@ class Encoder(nn.Module):
 
 
 def activation_map(maps: Tensor, directions: Tensor | None = None) -> Tensor:
-    """The attention activation map (N, h, w) of a feature map: each position's energy above the weakest one's.
+    """The attention activation map (N, h, w) of a feature map: the square of each position's strength over the least.
 
-    Given a class's weights (N, channels) for each image, it is the evidence for that class instead of the energy.
+    Given a class's weights (N, channels) for each image, the strength is the evidence for that class.
     """
     features = maps.detach().movedim(1, -1)
     if directions is None:
-        energy = torch.linalg.vector_norm(features, dim=-1).float()
+        strength = torch.linalg.vector_norm(features, dim=-1).float()
     else:
-        energy = (features @ directions[:, None, :, None].to(features.dtype))[..., 0].float()
-    return energy - energy.amin(dim=(1, 2), keepdim=True)
+        strength = (features @ directions[:, None, :, None].to(features.dtype))[..., 0].float()
+    return (strength - strength.amin(dim=(1, 2), keepdim=True)).square()
 
 
 def _positions(maps: Tensor) -> Tensor:

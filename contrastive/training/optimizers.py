@@ -17,6 +17,7 @@ from contrastive.settings import Share, settings
 _RATES = {"muon": 0.014, "adamw": 0.003, "sgd": 0.3}
 _DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
 _HUB_RATE = 0.05
+_SUPERVISED_MUON_RATE = 0.03
 
 
 @settings
@@ -36,12 +37,12 @@ class OptimizerConfig:
     decay: Share = 0.7
     """Share of the run, at its end, over which the rate falls linearly to zero."""
 
-    def with_defaults(self, from_hub: bool = False) -> "OptimizerConfig":
+    def with_defaults(self, from_hub: bool = False, supervised: bool = False) -> "OptimizerConfig":
         name = self.name or ("adamw" if from_hub else "muon")
         return replace(
             self,
             name=name,
-            rate=self.rate or _RATES[name],
+            rate=self.rate or (_SUPERVISED_MUON_RATE if supervised and name == "muon" else _RATES[name]),
             encoder_rate=(_HUB_RATE if from_hub else 1) if self.encoder_rate is None else self.encoder_rate,
             frozen_norms=from_hub if self.frozen_norms is None else self.frozen_norms,
             weight_decay=_DECAYS[name] if self.weight_decay is None else self.weight_decay,

@@ -3,7 +3,9 @@
 from dataclasses import asdict, field, replace
 from typing import Annotated, Literal
 
+from kornia.augmentation import RandomHorizontalFlip
 from pydantic import Field, NonNegativeFloat
+from torch import nn
 
 from augment import AttentionErasure, ColorLoss, Cutout, GaussianNoise, RandomCrop, RandomErasing, TwinViews
 from augment.erasure import Erasure
@@ -13,7 +15,8 @@ from contrastive.settings import Share, ShareBounds, settings
 @settings
 class CropConfig:
     area: ShareBounds | None = None
-    """Bounds of the share of the image that a crop covers. Default: 0.3 to 1, or less for a view scale under 0.75."""
+    """Bounds of the share of the image that a crop covers. Default: 0.3 to 1, or less for a view scale under 0.75;
+    0.7 to 1 in finetune."""
     max_aspect: Annotated[float, Field(ge=1)] = 1.33
     """Largest ratio between a crop's sides."""
     flip: Share = 0.5
@@ -83,17 +86,20 @@ class NoiseConfig:
 @settings
 class AugmentConfig:
     view_scale: Annotated[float, Field(ge=0.25, le=1)] | None = None
-    """Side of the training views, as a share of the image size. Default: a half, but at least 24 px."""
+    """Side of the training views, as a share of the image size. Default: a half, but at least 24 px; 1 in finetune."""
     crop: CropConfig = field(default_factory=CropConfig)
     erasure: ErasureConfig = field(default_factory=ErasureConfig)
     color: ColorConfig = field(default_factory=ColorConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
 
-    def with_defaults(self, image_size: int, from_hub: bool = False) -> "AugmentConfig":
-        """These settings with every default filled in. Smaller views take smaller crops."""
-        scale = self._scale(image_size)
+    def with_defaults(self, image_size: int, from_hub: bool = False, supervised: bool = False) -> "AugmentConfig":
+        """These settings with every default filled in. Smaller views take smaller crops.
+
+        A supervised head is not fitted again on whole images, so its views stay close to those.
+        """
+        scale = self.view_scale or (1 if supervised else self._scale(image_size))
         largest = min(1, scale / 0.75)
-        area = self.crop.area or (round(0.3 * largest, 2), round(largest, 2))
+        area = self.crop.area or (round((0.7 if supervised else 0.3) * largest, 2), round(largest, 2))
         return replace(
             self, view_scale=scale, crop=replace(self.crop, area=area), noise=self.noise.with_defaults(from_hub)
         )
@@ -108,6 +114,12 @@ class AugmentConfig:
             self.erasure.module(),
             GaussianNoise(self.noise.p, filled.noise.std),
         )
+
+    def for_head(self, image_size: int) -> nn.Module:
+        """Makes views of whole images to fit a head on. They are few, so erasure is twice as likely; it is unguided."""
+        views = self.views(image_size)
+        erasure = RandomErasing(min(1, 2 * self.erasure.p))
+        return nn.Sequential(RandomHorizontalFlip(p=self.crop.flip), views.color, erasure, views.noise)
 
     def view_size(self, image_size: int) -> int:
         """The side of a view in pixels: a multiple of 8."""

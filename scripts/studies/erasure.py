@@ -27,14 +27,13 @@ SIDE = 64
 OVER, UNDER = 0.7, 0.05
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--voc", type=Path, required=True)
     parser.add_argument("--encoder", required=True, help="a run folder or timm:NAME")
     parser.add_argument("--split", default="test", help="train, to make choices on")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    options = parser.parse_args()
 
+
+def run(options: argparse.Namespace) -> None:
     names = [line.split()[0] for line in (options.voc / f"ImageSets/Main/person_{options.split}.txt").open()]
     objects, encoder = object_masks(options.voc / "boxes.csv", names), contrastive.load_encoder(options.encoder)
     pixels = np.stack([decode(options.voc / f"JPEGImages/{name}.jpg", encoder.image_size)[0] for name in names])
@@ -80,7 +79,3 @@ def rows(maps: Tensor, objects: Tensor, seeds: list[int]) -> list[list[str]]:
             figures.append([each.float().mean().item() for each in (erased, over, under, over | under)])
         table.append([name, *(over_seeds(list(column)) for column in zip(*figures, strict=True))])
     return table
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""The studies behind docs/studies.md. `scripts/study.py` runs them."""
