@@ -7,25 +7,46 @@ from kornia.geometry.transform import resize
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+AREA, SHARE = (0.05, 0.4), (0.2, 0.4)
+"""The usual bounds of the share of the image, and of the attention, that is erased."""
+CELLS = 32
+_CANDIDATES = 32
+_MOST_STRETCH = 3.3
+
 
 class Erasure(nn.Module):
-    """Hide some cells of a grid over each image. Subclasses choose which."""
+    """Hide some cells of a grid over each image. Subclasses choose which.
 
-    def __init__(self, p: float, share: tuple[float, float], cells: int) -> None:
+    Args:
+        p: Probability of erasing.
+        area: Bounds of the share of the image that is erased.
+    """
+
+    def __init__(self, p: float = 0.5, area: tuple[float, float] = AREA) -> None:
         super().__init__()
-        if not 0 <= share[0] < share[1] <= 1:
-            raise ValueError(f"share must be two rising numbers between 0 and 1, not {share}")
         self.p = p
-        self.share = share
-        self.cells = cells
+        self.area = _bounds("area", area)
 
     def forward(self, images: Tensor, maps: Tensor | None = None) -> Tensor:
         """Erase part of float images (N, C, H, W) in [0, 1], given their attention `maps` (N, h, w) or not."""
         return self.cover(images, self.choose(images.new_ones(len(images), 1, 1) if maps is None else maps))
 
     def choose(self, maps: Tensor) -> Tensor:
-        """Draw the cells to erase: maps (N, h, w) to a boolean mask (N, cells, cells)."""
+        """Draw the cells to erase: maps (N, h, w) to a boolean mask (N, CELLS, CELLS)."""
+        rows, columns = self.region(maps)
+        return rows[:, :, None] & columns[:, None, :] & (torch.rand(len(maps), 1, 1, device=maps.device) < self.p)
+
+    def region(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows and the columns (N, CELLS) of a rectangle for each image."""
         raise NotImplementedError
+
+    def rectangles(self, *shape: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The rows and the columns (*shape, CELLS) of random rectangles that lie within the image."""
+        amount, aspect, x, y = torch.rand(4, *shape, 1, device=device)
+        area = self.area[0] + amount * (self.area[1] - self.area[0])
+        width = (area * _MOST_STRETCH ** (2 * aspect - 1)).sqrt().clamp(max=1).maximum(area)
+        height = area / width
+        return span(y * (1 - height), height), span(x * (1 - width), width)
 
     def cover(self, images: Tensor, mask: Tensor) -> Tensor:
         """Fill the masked cells."""
@@ -45,34 +66,30 @@ class Erasure(nn.Module):
 
 
 class AttentionErasure(Erasure):
-    """Hide a compact region that holds a bounded share of the attention.
+    """Hide a rectangle that holds a bounded share of the attention.
 
-    The image is divided into cells, each scored by its share of the attention. Two thresholds sort them:
-    a cell below `background` times the mean score is background, and is erased only when nothing else is
-    left; a cell above ``share[1] - share[0]`` could break the bounds by itself, and is never erased.
-    Erasure starts at a cell drawn in proportion to its score and grows until it holds a share drawn from
-    `share`. An image for which no such region exists is left whole.
+    Random candidates are each scored by their share of the attention. One below the lower threshold would touch
+    little but background, and one above the upper would wipe out the object. The first that is neither is erased.
+    An image with no such candidate is left whole.
 
     Args:
         attention: Gives non-negative maps (N, h, w) for images, such as an encoder's ``attention_map``.
-            It is called when `forward` gets no maps. With neither, all cells count alike: random erasing.
+            It is called when `forward` gets no maps. With neither, all places count alike: random erasing.
         p: Probability of erasing.
-        share: Bounds of the share of attention that is erased.
-        background: The lower threshold, as a multiple of the mean score.
-        cells: Cells along each side.
+        share: The two thresholds.
+        area: Bounds of the share of the image that a candidate covers.
     """
 
     def __init__(
         self,
         attention: Callable[[Tensor], Tensor] | None = None,
         p: float = 0.5,
-        share: tuple[float, float] = (0.1, 0.4),
-        background: float = 0.5,
-        cells: int = 8,
+        share: tuple[float, float] = SHARE,
+        area: tuple[float, float] = AREA,
     ) -> None:
-        super().__init__(p, share, cells)
+        super().__init__(p, area)
         self.attention = attention
-        self.background = background
+        self.share = _bounds("share", share)
 
     def forward(self, images: Tensor, maps: Tensor | None = None) -> Tensor:
         if maps is None and self.attention:
@@ -81,28 +98,26 @@ class AttentionErasure(Erasure):
         return super().forward(images, maps)
 
     def scores(self, maps: Tensor) -> Tensor:
-        """Each cell's share of the attention: (N, h, w) to (N, cells, cells)."""
-        cells = resize(maps[:, None].float(), (self.cells, self.cells), antialias=True)[:, 0].clamp(min=1e-12)
+        """Each cell's share of the attention: (N, h, w) to (N, CELLS, CELLS)."""
+        cells = resize(maps[:, None].float(), (CELLS, CELLS), antialias=True)[:, 0].clamp(min=1e-12)
         return cells / cells.sum(dim=(1, 2), keepdim=True)
 
-    def choose(self, maps: Tensor) -> Tensor:
-        scores = self.scores(maps).flatten(1)
-        low, high = self.share
-        erasable = scores <= high - low
-        background = scores < self.background / self.cells**2
-        scores = scores * erasable
+    def region(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        rows, columns = self.rectangles(len(maps), _CANDIDATES, device=maps.device)
+        with torch.autocast(maps.device.type, enabled=False):
+            shares = (rows.float() @ self.scores(maps) * columns).sum(dim=2, keepdim=True)
+        fitting = (shares >= self.share[0]) & (shares <= self.share[1])
+        first = fitting & (fitting.cumsum(dim=1) == 1)
+        return (rows & first).any(dim=1), (columns & first).any(dim=1)
 
-        chosen, amount, aspect = torch.rand(3, len(scores), 1, device=scores.device)
-        race, ties = torch.rand(2, *scores.shape, device=scores.device)
-        start = (scores * ~background / -race.log()).argmax(dim=1, keepdim=True)
-        cell = torch.arange(self.cells**2, device=scores.device)
-        across, down = cell % self.cells - start % self.cells, cell // self.cells - start // self.cells
-        stretch = 2 ** (aspect - 0.5)
-        distance = torch.maximum(across.abs() * stretch, down.abs() / stretch) + 0.01 * ties
-        order = (distance + 2 * self.cells * background).argsort(dim=1)
 
-        ordered = scores.gather(1, order)
-        total = ordered.cumsum(dim=1)
-        taken = (total - ordered < low + amount * (high - low)) & (total <= high)
-        mask = torch.zeros_like(taken).scatter(1, order, taken) & erasable
-        return (mask & (chosen < self.p) & (total[:, -1:] >= low)).view(-1, self.cells, self.cells)
+def span(start: Tensor, length: Tensor | float) -> Tensor:
+    """The cells (..., CELLS) whose centres lie in intervals (..., 1) of a side that runs from 0 to 1."""
+    centres = (torch.arange(CELLS, device=start.device) + 0.5) / CELLS
+    return (centres >= start) & (centres < start + length)
+
+
+def _bounds(name: str, bounds: tuple[float, float]) -> tuple[float, float]:
+    if not 0 <= bounds[0] < bounds[1] <= 1:
+        raise ValueError(f"{name} must be two rising numbers between 0 and 1, not {bounds}")
+    return bounds

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from augment.color import ColorLoss
 from augment.crop import RandomCrop, carry_map
-from augment.erasure import Erasure
+from augment.erasure import CELLS, Erasure
 from augment.noise import GaussianNoise
 
 
@@ -19,7 +19,7 @@ class Anchor(NamedTuple):
 
 
 class Partner(NamedTuple):
-    """Second views and their boxes, with the attention and the erased cells in their frame (N, cells, cells)."""
+    """Second views and their boxes, with the attention and the erased cells in their frame (N, CELLS, CELLS)."""
 
     images: Tensor
     boxes: Tensor
@@ -54,7 +54,7 @@ class TwinViews(nn.Module):
         """
         with torch.autocast(images.device.type, enabled=False):
             views, boxes = self.anchor(images, anchor.images.shape[-1])
-            attention = carry_map(maps.float(), anchor.boxes, boxes, self.erasure.cells)
+            attention = carry_map(maps.float(), anchor.boxes, boxes, CELLS)
             erased = torch.zeros_like(attention, dtype=torch.bool)
             if erase and self.erasure.p > 0:
                 erased = self.erasure.choose(attention)

@@ -55,8 +55,7 @@ class Objective(nn.Module):
         return self.views.anchor(images, self.augment.view_size(images.shape[-1]))
 
     def partner(self, images: Tensor, anchor: Anchor, maps: Tensor, progress: float) -> Tensor:
-        erase, noise = progress >= self.augment.erasure.after, progress >= (self.augment.noise.after or 0)
-        return self.views.partner(images, anchor, maps, erase, noise).images
+        return self.views.partner(images, anchor, maps, *self.augment.started(progress)).images
 
     def compile_parts(self) -> None:
         """Compile the views and the encoders. lightly's losses index by masks, which would break the graph."""

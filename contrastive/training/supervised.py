@@ -1,4 +1,7 @@
-"""The supervised objective: both views of an image must give its label."""
+"""The supervised objective: a view of an image must give its label."""
+
+from dataclasses import replace
+from math import ceil
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +13,7 @@ from contrastive.training.views import AugmentConfig
 
 
 class SupervisedObjective(Objective):
-    """Cross-entropy on both views. The label's own activation map on the anchor guides the partner's erasure."""
+    """Cross-entropy on one view of each image. Only those that are erased take a second pass, for their label's map."""
 
     def __init__(
         self, encoder: Encoder, augment: AugmentConfig, classes: int, smoothing: float, chunk_size: int | None = None
@@ -18,11 +21,18 @@ class SupervisedObjective(Objective):
         head = nn.Linear(encoder.map_width, classes)
         super().__init__(Branch(encoder, head, chunk_size), augment)
         self.smoothing = smoothing
+        self.erasure = replace(augment.erasure, p=1).module()
 
     def forward(self, batch: Tensor, progress: float, labels: Tensor) -> tuple[Tensor, None]:
-        images, weights = batch.float().div_(255), self.branch.get_parameter("head.weight").detach()
-        anchor = self.anchor(images)
-        first, maps = self.branch(anchor.images, weights[labels] - weights.mean(dim=0))
-        second, _ = self.branch(self.partner(images, anchor, maps, progress))
-        logits = torch.cat([first, second]).float()
-        return F.cross_entropy(logits, labels.repeat(2), label_smoothing=self.smoothing), None
+        views, (erase, noise) = self.anchor(batch.float().div_(255)).images, self.augment.started(progress)
+        if count := ceil(erase * self.augment.erasure.p * len(views)):  # A batch is in random order already.
+            views = torch.cat([self._erased(views[:count], labels[:count]), views[count:]])
+        logits, _ = self.branch(self.views.noise(views) if noise else views)
+        return F.cross_entropy(logits.float(), labels, label_smoothing=self.smoothing), None
+
+    def _erased(self, views: Tensor, labels: Tensor) -> Tensor:
+        weights, maps = self.branch.get_parameter("head.weight").detach(), None
+        if self.augment.erasure.method == "guided":
+            _, maps = self.branch(views, weights[labels] - weights.mean(dim=0))
+        with torch.autocast(views.device.type, enabled=False):
+            return self.erasure(views, maps)

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import nn
 
 from augment import AttentionErasure, ColorLoss, Cutout, GaussianNoise, RandomCrop, RandomErasing, TwinViews
-from augment.erasure import Erasure
+from augment.erasure import AREA, SHARE, Erasure
 from contrastive.settings import Share, ShareBounds, settings
 
 
@@ -31,21 +31,18 @@ class ErasureConfig:
     """Probability of erasing part of the partner view; 0 switches erasure off."""
     after: Share = 0.1
     """Share of the run that passes before attention maps are trusted and erasure starts."""
-    share: ShareBounds = (0.1, 0.4)
-    """Bounds of the share of attention that is erased; for the baselines, of the area."""
-    background: Share = 0.5
-    """Cells scoring below this multiple of the mean are background, and are erased last."""
-    cells: Annotated[int, Field(ge=4, le=32)] = 8
-    """Cells along each side of a view."""
+    share: ShareBounds = SHARE
+    """Bounds of the share of the attention that guided erasure hides."""
+    area: ShareBounds = AREA
+    """Bounds of the share of the view that is erased."""
 
     def __post_init__(self) -> None:
-        if self.share[1] - self.share[0] < 1 / self.cells**2:
-            raise ValueError("the bounds of share must be at least one cell's share apart")
+        self.module()  # It checks the bounds.
 
     def module(self) -> Erasure:
         if self.method == "guided":
-            return AttentionErasure(None, self.p, self.share, self.background, self.cells)
-        return {"random": RandomErasing, "cutout": Cutout}[self.method](self.p, self.share)
+            return AttentionErasure(None, self.p, self.share, self.area)
+        return {"random": RandomErasing, "cutout": Cutout}[self.method](self.p, self.area)
 
 
 @settings
@@ -115,11 +112,16 @@ class AugmentConfig:
             GaussianNoise(self.noise.p, filled.noise.std),
         )
 
+    def started(self, progress: float) -> tuple[bool, bool]:
+        """Whether erasure, and noise, have begun when the share `progress` of a run has passed."""
+        return progress >= self.erasure.after, progress >= (self.noise.after or 0)
+
     def for_head(self, image_size: int) -> nn.Module:
-        """Makes views of whole images to fit a head on. They are few, so erasure is twice as likely; it is unguided."""
+        """Makes views of whole images to fit a head on. They are few, so erasure and noise are twice as likely."""
         views = self.views(image_size)
-        erasure = RandomErasing(min(1, 2 * self.erasure.p))
-        return nn.Sequential(RandomHorizontalFlip(p=self.crop.flip), views.color, erasure, views.noise)
+        noise = GaussianNoise(min(1, 2 * self.noise.p), views.noise.std)
+        erasure = RandomErasing(min(1, 2 * self.erasure.p), self.erasure.area)
+        return nn.Sequential(RandomHorizontalFlip(p=self.crop.flip), views.color, erasure, noise)
 
     def view_size(self, image_size: int) -> int:
         """The side of a view in pixels: a multiple of 8."""

@@ -25,15 +25,14 @@ from contrastive.training.loop import Trainer
 
 Changes = dict[str, Any]
 BATCH = 128
-RANDOM_ERASING: Changes = {"augment.erasure.method": "random", "augment.erasure.share": (0.1, 0.4)}
-"""It hides about as much of a CIFAR-10 view as guided erasure does."""
+RANDOM_ERASING: Changes = {"augment.erasure.method": "random"}
 _TIMED_STEPS = 20
 
 
 def add_options(parser: argparse.ArgumentParser, views: int) -> None:
     parser.add_argument("--data", required=True, help="CIFAR-10, by name or as a folder")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--views", type=int, default=views, help="training views in a run, two of each image")
+    parser.add_argument("--views", type=int, default=views, help="training views in a run")
     parser.add_argument("--jobs", type=int, default=hardware.default_threads(), help="runs at a time, a core each")
 
 

@@ -66,9 +66,9 @@ def rows(maps: Tensor, objects: Tensor, seeds: list[int]) -> list[list[str]]:
 
     def matched(kind: Callable[..., Erasure]) -> Erasure:
         def scaled(factor: float) -> Erasure:
-            return kind(p=1, share=tuple(factor * bound for bound in guided.share))
+            return kind(p=1, area=tuple(factor * bound for bound in guided.area))
 
-        return scaled(brentq(lambda f: masks(scaled(f), 0).mean().item() - area, 0.05, 1 / guided.share[1], xtol=1e-3))
+        return scaled(brentq(lambda f: masks(scaled(f), 0).mean().item() - area, 0.05, 1 / guided.area[1], xtol=1e-3))
 
     table = []
     for name, erasure in {"Guided": guided, "Random": matched(RandomErasing), "Cutout": matched(Cutout)}.items():

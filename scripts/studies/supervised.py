@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
     speeds = {name: (config.batch_size or arms.BATCH) / costs[name] for name, config in configs.items()}
     views = {name: options.views * (speeds[name] / speeds[ATTENTION] if name in NETWORKS else 1) for name in configs}
     labelled = len(split(images, History()).train)
-    configs = {name: replace(c, epochs=views[name] / 2 / (c.label_count or labelled)) for name, c in configs.items()}
+    configs = {name: replace(c, epochs=views[name] / (c.label_count or labelled)) for name, c in configs.items()}
     figures = arms.carry_out(configs, options, _score)
     print_table(
         ["", "ms a step", "views", "micro", "macro", "occluded"],

@@ -12,32 +12,30 @@ def test_the_erased_share_of_attention_is_within_bounds(low, width, side, sharpn
     erasure, maps = AttentionErasure(p=1, share=(low, low + width)), torch.rand(64, side, side) ** sharpness
     scores, mask = erasure.scores(maps), erasure.choose(maps)
     share = (scores * mask).sum(dim=(1, 2))
-    possible = (scores * (scores <= width)).sum(dim=(1, 2)) >= low
-    assert (share[possible] >= low - 1e-5).all()
-    assert (share <= low + width + 1e-5).all()
-    assert not mask[~possible].any()
+    erased = mask.flatten(1).any(dim=1)
+    assert ((share[erased] >= low - 1e-5) & (share[erased] <= low + width + 1e-5)).all()
+    assert torch.equal(mask, mask.any(dim=1, keepdim=True) & mask.any(dim=2, keepdim=True))
 
 
 def test_erasure_lands_on_the_object_and_leaves_part_of_it():
-    maps = torch.zeros(200, 8, 8)
-    maps[:, 1:5, 4:8] = 1
-    mask = AttentionErasure(p=1).choose(maps)
-    on_object = mask[:, 1:5, 4:8].sum(dim=(1, 2))
-    assert torch.equal(on_object, mask.sum(dim=(1, 2)))
-    assert on_object.min() >= 2 and on_object.max() <= 6
+    torch.manual_seed(0)
+    maps = torch.zeros(200, 32, 32)
+    maps[:, 4:20, 16:] = 1
+    hidden = (AttentionErasure(p=1, share=(0.2, 0.4)).choose(maps) * maps).sum(dim=(1, 2)) / 256
+    assert ((hidden >= 0.2) & (hidden <= 0.4)).float().mean() > 0.98 and hidden.max() <= 0.4
 
 
 def test_a_one_cell_object_is_never_wiped_out():
-    maps = torch.zeros(50, 8, 8)
+    maps = torch.zeros(50, 32, 32)
     maps[:, 3, 3] = 1
     assert not AttentionErasure(p=1).choose(maps).any()
 
 
 def test_only_the_chosen_cells_change():
-    images, erasure = torch.rand(16, 3, 24, 40), AttentionErasure(p=1)
+    images, erasure = torch.rand(16, 3, 32, 64), AttentionErasure(p=1)
     mask = erasure.choose(torch.rand(16, 3, 3))
     changed = (erasure.cover(images, mask) != images).any(dim=1)
-    assert torch.equal(changed, mask.repeat_interleave(3, 1).repeat_interleave(5, 2))
+    assert torch.equal(changed, mask.repeat_interleave(2, 2))
 
 
 def test_p_is_the_share_of_images_erased():
@@ -50,4 +48,5 @@ def test_maps_come_from_the_given_source():
     images = torch.zeros(32, 3, 16, 16)
     images[..., :8] = 0.37
     erased = AttentionErasure(lambda batch: batch[:, 0, ::2, ::2], p=1)(images)
-    assert torch.equal(erased[..., 8:], images[..., 8:]) and not torch.equal(erased, images)
+    changed = (erased != images).any(dim=1)
+    assert torch.equal(changed[..., :8].flatten(1).any(dim=1), changed.flatten(1).any(dim=1)) and changed.any()

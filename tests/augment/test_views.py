@@ -12,18 +12,19 @@ def test_erasure_follows_the_crop_and_the_flip():
     torch.manual_seed(0)
     images = torch.zeros(256, 3, 64, 64)
     images[:, :, 20:44, 8:30] = 1
-    views = TwinViews(RandomCrop((0.7, 1)), ColorLoss(**OFF), AttentionErasure(p=1, cells=16), GaussianNoise(p=0))
+    views = TwinViews(RandomCrop((0.7, 1)), ColorLoss(**OFF), AttentionErasure(p=1), GaussianNoise(p=0))
     anchor = views.anchor(images, 32)
     state = torch.get_rng_state()
     partner = views.partner(images, anchor, anchor.images[:, 0])
     torch.set_rng_state(state)
     whole = views.partner(images, anchor, anchor.images[:, 0], erase=False)
 
-    assert not whole.erased.any() and partner.erased.flatten(1).any(1).all()
-    on_object = torch.nn.functional.max_pool2d(whole.images[:, 0], 2) > 0
+    assert not whole.erased.any() and partner.erased.flatten(1).any(1).float().mean() > 0.9
+    on_object = whole.images[:, 0] > 0.5
+    hidden = (partner.erased & on_object).sum(dim=(1, 2)) / on_object.sum(dim=(1, 2))
     mirrored = anchor.boxes[:, 2] * partner.boxes[:, 2] < 0
     for chosen in (mirrored, ~mirrored):
-        assert (partner.erased & on_object)[chosen].sum() / partner.erased[chosen].sum() > 0.95
+        assert ((hidden > 0.1) & (hidden < 0.45))[chosen].float().mean() > 0.9
 
 
 @pytest.mark.parametrize("module", [ColorLoss(p=1), GaussianNoise(p=1), AttentionErasure(p=1)], ids=type)
