@@ -15,6 +15,8 @@ _HOMES = {
     **{name: f"commands.{command}" for command in COMMANDS for name in (command, f"{command.title()}Config")},
     "load_encoder": "loading",
     "load_classifier": "loading",
+    "AttentionPCA": "evaluation.projections",
+    "AttentionTSNE": "evaluation.projections",
 }
 __all__ = ["UserError", *_HOMES]
 

@@ -13,13 +13,13 @@ from contrastive.errors import UserError
 _USAGE = """usage: contrastive COMMAND [--config FILE.yaml] [options]
 
   pretrain    Pre-train an encoder; with labels, probe it and report on its robustness
-  probe       Train a linear classifier on a frozen encoder
+  probe       Train a classifier, for one label an image or several, on a frozen encoder
   finetune    Train an encoder and its classifier together, with labels
   robustness  Score a classifier on perturbed test sets and write a report
   sweep       Train a grid of settings with several seeds, and compare the runs
   compare     Put runs side by side, with paired differences
   predict     Write each image's predicted class to a CSV
-  embed       Write each image's features to a file
+  embed       Write each image's features to a file; with --reduce, a map of them too
   export      Write the model as ONNX, or its backbone as safetensors
   preview     Draw originals, attention maps, erased regions and both training views
 

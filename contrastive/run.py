@@ -22,7 +22,7 @@ from torch import nn
 from contrastive.data.splits import History
 from contrastive.errors import UserError
 from contrastive.files import replacing, write_whole
-from contrastive.models.classifier import Classifier
+from contrastive.models.classifier import Classifier, RootedLinear
 from contrastive.models.encoder import Architecture, Encoder
 
 FORMAT = 1
@@ -40,7 +40,8 @@ _ROBUSTNESS = "robustness.json"
 _PREDICTIONS = "predictions.npz"
 _PAGE = "report.html"
 _REPORTS = "reports"
-_OF_HEAD = (_HEAD, _PROBE_CONFIG, _PROBE, _ROBUSTNESS, _PREDICTIONS, _PAGE, _REPORTS)
+_GRAPH, _GRAPH_PICTURE = "label_graph.npz", "label_graph.png"
+_OF_HEAD = (_HEAD, _GRAPH, _GRAPH_PICTURE, _PROBE_CONFIG, _PROBE, _ROBUSTNESS, _PREDICTIONS, _PAGE, _REPORTS)
 _ALL = (*_OF_HEAD, _ENCODER, _CHECKPOINT, _HISTORY, _METRICS, _CONFIG, _MANIFEST)
 
 
@@ -219,10 +220,18 @@ class Run:
 
     def save_head(self, classifier: Classifier, scores: dict[str, Any], augmentations: list[str]) -> None:
         """Store a head, with its scores and the augmentations that it alone was fitted with."""
-        of_head = {"classes": classifier.classes, "head_augmentations": augmentations}
+        of_head: dict[str, Any] = {"classes": classifier.classes, "head_augmentations": augmentations}
+        of_head |= {"thresholds": classifier.thresholds, "rooted": isinstance(classifier.head, RootedLinear)}
         _write_json(self.folder / _MANIFEST, self._manifest() | of_head)
         _write_json(self.folder / _PROBE, scores)
         _write_weights(self.folder / _HEAD, classifier.head)
+
+    def save_label_graph(self, arrays: dict[str, Any], picture: bytes) -> Path:
+        """Store what a graph head was made from, and return where its picture is."""
+        with replacing(self.folder / _GRAPH) as file:
+            np.savez(file, **arrays)
+        write_whole(self.folder / _GRAPH_PICTURE, picture)
+        return self.folder / _GRAPH_PICTURE
 
     def probe_scores(self) -> dict[str, Any]:
         return json.loads((self.folder / _PROBE).read_text())
@@ -231,13 +240,13 @@ class Run:
         encoder = self.encoder()
         if not self.has_head():
             raise UserError(f"{self.folder} has an encoder but no classifier; train one with `contrastive probe`")
-        classes = self._manifest()["classes"]
-        head = nn.Linear(encoder.width, len(classes))
+        manifest = self._manifest()
+        head = (RootedLinear if manifest.get("rooted") else nn.Linear)(encoder.width, len(manifest["classes"]))
         head.load_state_dict(self._weights(_HEAD))
-        classifier = StoredClassifier(encoder, head, classes)
+        classifier = StoredClassifier(encoder, head, manifest["classes"], manifest.get("thresholds"))
         classifier.provenance = known = self.provenance()
         if known.augmentations is not None:
-            used = sorted({*known.augmentations, *self._manifest()["head_augmentations"]})
+            used = sorted({*known.augmentations, *manifest["head_augmentations"]})
             classifier.provenance = Provenance(used, known.history)
         return classifier.eval()
 

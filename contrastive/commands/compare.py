@@ -45,6 +45,8 @@ def compare(config: CompareConfig) -> Comparison:
             "run `contrastive robustness` on each with the same --data, --test-images, --image-size and --seed, "
             "and if they split the data differently, probe one again with --split-like the other"
         )
+    if len({_test_set(offer[shared[0]]).measure for offer in offers}) > 1:
+        raise UserError("some of the runs give one label for an image and some several, so their scores do not compare")
     chosen = max(shared, key=lambda fingerprint: _test_set(offers[0][fingerprint]).images)
     names = [folder.resolve().name for folder in config.runs]
     names = names if len(set(names)) == len(names) else [str(folder) for folder in config.runs]
@@ -61,7 +63,8 @@ def compare(config: CompareConfig) -> Comparison:
 
 
 def _entrant(name: str, run: Run, report: Report) -> Entrant:
-    validated = run.probe_scores()["validation_accuracy"] if run.has_head() else None
+    scores = run.probe_scores() if run.has_head() else {}
+    validated = scores.get("validation_accuracy", scores.get("validation_mean_average_precision"))
     augmentations = report.summary()["training_augmentations"]
     return Entrant(name, Predictions(**report.predictions()), augmentations, validated, run.metrics())
 

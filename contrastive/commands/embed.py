@@ -1,40 +1,60 @@
-"""Write each image's features to a file."""
+"""Write each image's features to a file; with --reduce, a map of them too."""
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
-from contrastive.commands.context import Context, ImagesConfig
+from contrastive.commands.context import Context, DataCommandConfig
 from contrastive.data.decode import skipping
-from contrastive.data.images import find_every_image
+from contrastive.data.images import find_every_image, find_images
 from contrastive.evaluation.streaming import Stream
 from contrastive.files import replacing
 from contrastive.loading import EncoderSource
 from contrastive.reporting.wording import counted
 from contrastive.run import check_free
-from contrastive.settings import ImageSize, settings, with_suffix
+from contrastive.settings import ImageSize, Seed, settings, with_suffix
 
 
 @settings
-class EmbedConfig(ImagesConfig):
+class EmbedConfig(DataCommandConfig):
     encoder: Path
     """A run folder, timm:NAME for hub weights, or an architecture (small, resnet18), untrained."""
     out: Annotated[Path, with_suffix(".npz")]
     """The file to write, with the arrays paths and features."""
     image_size: ImageSize | None = None
     """Side in pixels that images are resized to. Default: what the encoder was trained at."""
+    reduce: Literal["pca", "tsne", "attention-pca", "attention-tsne"] | None = None
+    """Add coordinates by pca, tsne, attention-pca or attention-tsne, and write a .png and an .html map beside the file.
+    The attention methods learn from the labels, if there are any."""
+    dimensions: Annotated[int, Field(ge=2)] = 2
+    """Coordinates for each image. The map shows the first two, and t-SNE gives no more."""
+    seed: Seed = 0
+    """Seed of the reduction."""
     overwrite: bool = False
-    """Replace the file if it exists."""
+    """Replace the files if they exist."""
+
+    def __post_init__(self) -> None:
+        if self.dimensions != 2 and not (self.reduce or "").endswith("pca"):
+            raise ValueError("dimensions needs --reduce pca or attention-pca")
 
 
 def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
     context, out = Context(config.hardware), config.out.expanduser()
     context.on_main(lambda: check_free(out, config.overwrite))
-    source, origin = find_every_image(config.data), EncoderSource(config.encoder)
+    source = find_images(config.data, config.labels) if config.reduce else find_every_image(config.data)
+    origin = EncoderSource(config.encoder)
     encoder = origin.load(config.image_size or origin.default_size(source, context.accelerator.device))
+    if config.reduce:
+        from contrastive.commands import mapping  # Importing scikit-learn takes a second.
+
+        context.on_main(lambda: mapping.check(config.reduce or "", source, out, config.overwrite))
+        images, history = context.load(source, encoder.image_size), origin.provenance().history
+        mapping.map_images(context, encoder, history, images, config.reduce, config.dimensions, config.seed, out)
+        return config.out
     stream = Stream(encoder, source, context.accelerator)
     paths: list[str] = []
     out.parent.mkdir(parents=True, exist_ok=True)

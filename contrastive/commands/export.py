@@ -38,6 +38,9 @@ def _whole(run: Run) -> tuple[bytes, list[str]]:
     model = run.classifier() if run.has_head() else run.encoder()
     content, gap = to_onnx(model)
     output = "logits, for the classes in the metadata" if run.has_head() else "features, as the run has no classifier"
+    output += "; a label is present if its sigmoid is above its threshold there" * bool(
+        getattr(model, "thresholds", None)
+    )
     return content, [
         f"Input: images, float32 RGB in [0, 1], (batch, 3, {model.image_size}, {model.image_size}). Output: {output}",
         f"On a trial batch, onnxruntime differs from torch by {gap:.1e} at most",

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 from pydantic import PositiveInt
 
-from contrastive.commands.probe import store_classifier
+from contrastive.commands.probe_stage import store
 from contrastive.commands.training_config import TrainingConfig
 from contrastive.commands.training_run import TrainingResult, TrainingRun
 from contrastive.data.splits import Splits, label_budget
+from contrastive.errors import UserError
 from contrastive.evaluation.probe import LabelledFeatures, probe_classes
-from contrastive.models.classifier import padded_head
+from contrastive.models.classifier import Classifier, padded_head
 from contrastive.settings import Share, settings
 from contrastive.training.supervised import SupervisedObjective
 
@@ -31,6 +32,10 @@ def finetune(config: FinetuneConfig) -> TrainingResult:
     """Train with labels, from scratch or from any encoder, and write a run folder with the classifier."""
     job = TrainingRun(config)
     context, images = job.context, job.images
+    if images.targets is not None:
+        raise UserError(
+            f"finetune needs one label for each image, but {images.name} has several; use pretrain or probe"
+        )
     classes = probe_classes(images, job.splits)
     job.splits = splits = _apart(job.splits, config.validate)
     if config.label_count:
@@ -44,7 +49,9 @@ def finetune(config: FinetuneConfig) -> TrainingResult:
         head = padded_head(weight, bias, job.encoder.width)
         with context.terminal.progress("Scoring") as advance:
             features = LabelledFeatures(job.run.encoder(), images, splits, context.accelerator, advance, _NEIGHBOURS)
-        result = store_classifier(context, job.run, job.tracker, features, head, features.scores(head))
+        result = store(
+            context, job.run, job.tracker, features, Classifier(features.encoder, head, classes), features.scores(head)
+        )
         del features  # They can be most of the memory in use.
         context.terminal.say(f"Classifier: {job.run.folder}")
         return job.reported(result) if job.evaluate else TrainingResult(job.run.folder, result)

@@ -6,17 +6,21 @@ import re
 from contextlib import nullcontext
 from dataclasses import replace
 from io import BytesIO
+from itertools import compress
 from pathlib import Path
 from typing import Annotated
 
-from scipy.special import softmax
+import numpy as np
+from scipy.special import expit, softmax
 
 from contrastive.commands.context import Context, ImagesConfig
 from contrastive.data.decode import skipping
 from contrastive.data.images import find_every_image
 from contrastive.data.table import FORMULA_SIGNS
+from contrastive.data.tag_cells import NO_TAGS
 from contrastive.evaluation.streaming import Stream
 from contrastive.files import replacing
+from contrastive.models.classifier import Classifier
 from contrastive.reporting.wording import counted
 from contrastive.run import Run, check_free
 from contrastive.settings import settings, with_suffix
@@ -27,7 +31,7 @@ class PredictConfig(ImagesConfig):
     model: Path
     """The run folder with the classifier."""
     out: Annotated[Path, with_suffix(".csv")]
-    """The file to write, with the columns path, label and confidence."""
+    """The file to write, with the columns path, label and confidence; if multi-label, then each probability."""
     overwrite: bool = False
     """Replace that file if it exists."""
 
@@ -47,14 +51,31 @@ def predict(config: PredictConfig) -> Path:
         if not all(text.isascii() for text in (*classifier.classes, *(entry.name for entry in source.entries))):
             file.write(codecs.BOM_UTF8)  # Without it, Excel garbles all but ASCII.
         table = csv.writer(codecs.getwriter("utf-8")(file, "replace"))
-        table.writerow(["path", "label", "confidence"])
+        table.writerow(
+            [
+                "path",
+                "label",
+                "confidence",
+                *(_as_text(f"p({name})") for name in classifier.classes if classifier.thresholds),
+            ]
+        )
         for names, logits in stream.blocks(advance):
-            for name, odds in zip(names, softmax(logits, axis=1) if names else [], strict=True):
-                table.writerow([_as_text(name), _as_text(classifier.classes[odds.argmax()]), f"{odds.max():.6f}"])
+            for name, row in zip(names, logits, strict=True):
+                label, odds = _answer(classifier, row)
+                table.writerow([_as_text(name), _as_text(label), *(f"{each:.6f}" for each in odds)])
         skipped = skipping(source, stream.unreadable)
     count = len(source.entries) - len(stream.unreadable)
     context.terminal.say(*skipped, f"Predictions for {counted(count, 'image')}: {config.out}")
     return config.out
+
+
+def _answer(classifier: Classifier, logits: np.ndarray) -> tuple[str, list[float]]:
+    """The class and its probability; or all labels present, the least sure decision's and then every label's."""
+    if not classifier.thresholds:
+        return classifier.classes[logits.argmax()], [softmax(logits).max()]
+    odds = expit(logits)
+    said = odds > classifier.thresholds
+    return "; ".join(compress(classifier.classes, said)) or NO_TAGS, [np.where(said, odds, 1 - odds).min(), *odds]
 
 
 def _as_text(cell: str) -> str:

@@ -1,15 +1,16 @@
 """Pre-train an encoder; where the data has labels, probe it and report on its robustness."""
 
-from dataclasses import field
+from dataclasses import field, replace
 
 from pydantic import NonNegativeInt
 
 from contrastive import hardware
 from contrastive.commands.context import command_line
-from contrastive.commands.probe import probe_stage
+from contrastive.commands.probe_stage import HeadRecipe, ProbeStage
 from contrastive.commands.training_config import TrainingConfig
 from contrastive.commands.training_run import TrainingResult, TrainingRun
 from contrastive.data.datasets import ORIGIN
+from contrastive.evaluation.multi_label import HeadKind
 from contrastive.models.encoder import Encoder
 from contrastive.settings import settings
 from contrastive.training.losses import LossConfig
@@ -20,6 +21,8 @@ from contrastive.training.twins import TwinConfig, TwinObjective
 class PretrainConfig(TrainingConfig):
     probe_views: NonNegativeInt | None = None
     """Augmented views of each labelled image to fit the probe on as well. Default: one, up to 20,000 in all."""
+    head: HeadKind | None = None
+    """The probe's head, as for `probe`."""
     twin: TwinConfig = field(default_factory=TwinConfig)
     loss: LossConfig = field(default_factory=LossConfig)
 
@@ -27,6 +30,8 @@ class PretrainConfig(TrainingConfig):
 def pretrain(config: PretrainConfig) -> TrainingResult:
     """Run the main job and write its run folder."""
     job = TrainingRun(config)
+    recipe = HeadRecipe(config.augment, config.probe_views, config.head, config.seed)
+    stage = ProbeStage(job.context, job.images, job.splits, recipe) if job.evaluate else None
 
     def objective(chunk_size: int) -> TwinObjective:
         return TwinObjective(job.encoder, job.config.augment, config.twin, config.loss, chunk_size)
@@ -34,13 +39,13 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
     with job.trained("Pre-training", objective, job.splits.pretrain):
         folder, say = job.run.folder, job.context.terminal.say
         say(f"Encoder: {folder}")
-        if not job.evaluate:
+        if not stage:
             say("Next: " + _probe_command(job))
             return TrainingResult(folder)
         with hardware.seeded(config.seed):
             untrained = Encoder(job.encoder.architecture)
-        views = job.config.augment, config.probe_views
-        return job.reported(probe_stage(job.context, job.run, job.tracker, job.images, job.splits, *views, untrained))
+        stage.recipe = replace(recipe, augment=job.config.augment)
+        return job.reported(stage.carry_out(job.run, job.tracker, untrained))
 
 
 def _probe_command(job: TrainingRun) -> str:

@@ -27,6 +27,8 @@ from contrastive.reporting.tracking import Tracker
 from contrastive.run import Provenance, Report, Run
 from contrastive.settings import ImageSize, Seed, listed, settings
 
+_RELEASED_ARE_SINGLE = "released sets have one label for each image; leave out --corrupted for multi-label data"
+
 
 @settings
 class ReportConfig:
@@ -52,6 +54,8 @@ class ReportConfig:
 
     def check(self, images: ImageSet, test: np.ndarray) -> None:
         """Fail now, and not after hours of training, if a report on the images `test` could not be made."""
+        if self.corrupted and images.targets is not None:
+            raise UserError(_RELEASED_ARE_SINGLE)
         if self.corrupted:
             open_released(self.corrupted.expanduser())
         if self.shifted:
@@ -93,6 +97,8 @@ class ReportPlan:
     def __init__(self, context: Context, config: ReportConfig, candidate: Candidate, source: Source) -> None:
         self.context, self.config, self.candidate = context, config, candidate
         subject = candidate.subject
+        if config.corrupted and subject.multi_label:
+            raise UserError(_RELEASED_ARE_SINGLE)
         released = open_released(config.corrupted.expanduser()) if config.corrupted else None
         size = released.size if released else config.image_size or min(subject.image_size, native_size(source))
         suite, self.copies = self._clean_suite(source, size)
@@ -141,7 +147,9 @@ class ReportPlan:
     def _clean_suite(self, source: Source, size: int) -> tuple[Suite, int]:
         images = self.context.load(source, size)
         numbers, copies = scored_images(images, self.candidate.provenance.history)
-        images.labels_among(self.candidate.subject.classes, numbers)
+        truth = self.candidate.subject.truth(images, numbers)
+        if truth.ndim == 2 and not (truth == 1).any():
+            raise UserError(f"no test image of {images.name} has a label that the classifier knows")
         return Suite(images, numbers, len(numbers)), copies
 
     def _sampled(self, suite: Suite) -> Suite:
@@ -180,6 +188,7 @@ class ReportPlan:
                 copies_dropped=self.copies,
                 pretrained_on=int(np.isin(suite.images.identities[suite.numbers], provenance.history.pretrained).sum()),
                 fingerprint=suite.fingerprint(),
+                measure="mAP" if subject.multi_label else "accuracy",
             ),
             training_augmentations=provenance.augmentations,
             clean=scoring.score_clean(suite.images.name, predictions),

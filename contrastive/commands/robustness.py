@@ -45,7 +45,7 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
         source = find_images(config.data, config.labels)
     else:
         source = find_images(config.data, config.labels)
-        classes = list(getattr(model, "classes", sorted({entry.label for entry in source.entries if entry.label})))
+        classes = list(getattr(model, "classes", source.classes))
         size = getattr(model, "image_size", None) or config.image_size or native_size(source)
         provenance = model.provenance if isinstance(model, StoredClassifier) else Provenance()
         candidate = Candidate(type(model).__name__, Subject(model, classes, size, context.accelerator), provenance)

@@ -58,7 +58,7 @@ def sweep(config: SweepConfig) -> Comparison:
         raise UserError("jobs must be 1 when a launcher starts several processes")
     for data, labels in {(run.data, run.labels) for run in runs.values()}:
         source = find_images(data, labels)
-        if len({entry.label for entry in source.entries} - {None}) < 2:
+        if len(source.classes) < 2:
             raise UserError(f"{source.name} needs labelled images of two classes or more, to compare the runs by")
     context.on_main(lambda: _record(out / "sweep.yaml", runs))
 

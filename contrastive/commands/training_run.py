@@ -18,6 +18,7 @@ from contrastive.data.batches import Batches
 from contrastive.data.images import find_images
 from contrastive.data.splits import History
 from contrastive.errors import UserError
+from contrastive.evaluation.multi_label import MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult, probe_classes, validation_knn
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.loading import EncoderSource
@@ -40,7 +41,7 @@ FREE_TO_CHANGE = (
     "wandb",
 )
 """Settings that say how a run is carried out, not what it learns or measures."""
-_FREE_ON_RESUMING = (*FREE_TO_CHANGE, "data", "labels", "evaluate", "probe_views", "report")
+_FREE_ON_RESUMING = (*FREE_TO_CHANGE, "data", "labels", "evaluate", "probe_views", "head", "report")
 """The data is compared by content."""
 
 
@@ -49,7 +50,7 @@ class TrainingResult:
     """The run folder and, if the run was evaluated, its scores."""
 
     folder: Path
-    probe: ProbeResult | None = None
+    probe: ProbeResult | MultiLabelResult | None = None
     robustness: RobustnessResult | None = None
 
 
@@ -100,7 +101,7 @@ class TrainingRun(Generic[C]):
                 self._train(title, objective, numbers, labels)
                 yield
 
-    def reported(self, probe: ProbeResult) -> TrainingResult:
+    def reported(self, probe: ProbeResult | MultiLabelResult) -> TrainingResult:
         """Report on the robustness of the run's classifier."""
         plan = ReportPlan(self.context, self.config.report, Candidate.of_run(self.run, self.context), self.source)
         return TrainingResult(self.run.folder, probe, plan.carry_out(self.run.report, self.tracker))
@@ -126,13 +127,14 @@ class TrainingRun(Generic[C]):
 
     def _choices(self, count: int) -> list[str]:
         config, images, splits = self.config, self.images, self.splits
-        classes = [images.classes[label] for label in np.unique(images.labels[splits.train])]
+        classes = images.classes_of(splits.train)
         labels = "none" + " (a classifier needs two classes or more)" * bool(images.classes)
         if classes:
-            listed = ", ".join(classes[:12]) + ", ..." * (len(classes) > 12)
-            labels = f"{len(splits.train):,} images in {len(classes)} classes ({listed}); "
+            several = ", any number to an image" * (images.targets is not None)
+            listed = ", ".join(list(classes)[:12]) + ", ..." * (len(classes) > 12)
+            labels = f"{len(splits.train):,} images in {len(classes)} classes{several} ({listed}); "
             labels += f"{len(splits.test):,} more to test on"
-        if lonely := [images.classes[n] for n in np.flatnonzero(np.bincount(images.labels[splits.train]) == 1)]:
+        if lonely := [name for name, count in classes.items() if count == 1]:
             labels += f". Only one image to learn from for: {', '.join(lonely[:12])}"
         length = counted(config.epochs, "epoch") if config.epochs else f"{config.minutes:g} min"
         return [

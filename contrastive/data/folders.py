@@ -39,7 +39,14 @@ def read_folder(root: Path, labels: Labels | None = "auto") -> Source:
     return file_source(root, root.resolve(), entries, [found[entry.name] for entry in entries], notes)
 
 
-def file_source(root: Path, origin: Path, entries: list[Entry], versions: list[int], notes: list[str]) -> Source:
+def file_source(
+    root: Path,
+    origin: Path,
+    entries: list[Entry],
+    versions: list[int],
+    notes: list[str],
+    tag_names: tuple[str, ...] = (),
+) -> Source:
     """Entries that are named by their paths from `root`."""
     return Source(
         name="/".join(origin.parts[-2:]) if origin.name.lower() in PARTS else origin.name,
@@ -48,6 +55,7 @@ def file_source(root: Path, origin: Path, entries: list[Entry], versions: list[i
         entries=entries,
         fetch=lambda number: root / entries[number].name,
         notes=tuple(notes),
+        tag_names=tag_names,
     )
 
 

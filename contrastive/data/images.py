@@ -17,6 +17,7 @@ from contrastive.data.folders import SUFFIXES, file_source, read_folder, version
 from contrastive.data.layout import Labels
 from contrastive.data.listed import read_listed
 from contrastive.data.source import Entry, Source
+from contrastive.data.voc import read_voc, voc_root
 from contrastive.errors import UserError
 
 NO_LABEL = -1
@@ -27,7 +28,9 @@ class ImageSet:
     """The readable images of a source, at one size. Arrays have one element for each image.
 
     Attributes:
-        labels: Positions in `classes`, or `NO_LABEL`.
+        labels: Positions in `classes`, or `NO_LABEL`. For multi-label data it is each image's rarest label, which
+            serves only to split and sample in proportion.
+        targets: For multi-label data (N, classes): 1 where a label is present, 0 where absent, else `NO_LABEL`.
         parts: "train", "validation" or "test", as the source has it.
         identities: Numbers that only exact copies share.
         units: Numbers shared by the images that must stay on one side of a split: copies, and groups.
@@ -45,14 +48,32 @@ class ImageSet:
     units: np.ndarray
     read: Callable[[np.ndarray], Tensor]
     notes: list[str]
+    targets: np.ndarray | None = None
+
+    def classes_of(self, numbers: np.ndarray) -> dict[str, int]:
+        """The classes that some labelled images have, and how many have each."""
+        present = self.labels[numbers] if self.targets is None else np.nonzero(self.targets[numbers] == 1)[1]
+        return {
+            self.classes[label]: int(count)
+            for label, count in zip(*np.unique(present, return_counts=True), strict=True)
+        }
 
     def labels_among(self, classes: list[str], numbers: np.ndarray) -> np.ndarray:
         """The labels of some images as positions in another list of classes, matched by name."""
+        if self.targets is not None:
+            raise UserError(f"{self.name} has several labels for an image, but this classifier would give just one")
         position = {name: number for number, name in enumerate(classes)}
         unknown = [self.classes[n] for n in np.unique(self.labels[numbers]) if self.classes[n] not in position]
         if unknown:
             raise UserError(f"{self.name} has test classes with no training images: {', '.join(unknown)}")
         return np.array([position.get(name, NO_LABEL) for name in self.classes])[self.labels[numbers]]
+
+    def targets_among(self, classes: list[str], numbers: np.ndarray) -> np.ndarray:
+        """Some images' targets (n, len(classes)), matched by name. A class counts as an image's only label."""
+        one_hot = self.targets is None
+        own = self.labels[numbers, None] == np.arange(len(self.classes)) if one_hot else self.targets[numbers]  # type: ignore[index]
+        places = [self.classes.index(name) if name in self.classes else -1 for name in classes]
+        return np.pad(own.astype(np.int8), ((0, 0), (0, 1)), constant_values=NO_LABEL)[:, places]
 
 
 Data = str | Path | Datasets | None
@@ -69,13 +90,19 @@ def find_images(data: Data, labels: Labels | Path = "auto") -> Source:
         if not (place and place.is_dir()):
             raise UserError(f"--labels {labels} needs --data to be the folder of the images")
         return read_listed(labels.expanduser(), place)
-    if place and place.is_dir():
+    voc = voc_root(place) if place and place.is_dir() and labels != "folders" else None
+    if place and place.is_dir() and not voc:
         return read_folder(place, labels)
     if place and place.suffix.lower() in SUFFIXES:
         raise UserError(f"{place} is a single image; the data must be a folder of images or a CSV")
-    source = read_listed(place, needs_labels=labels != "none") if place else _without_files(data)
+    if place:
+        source = read_voc(voc, place) if voc else read_listed(place, needs_labels=labels != "none")
+    else:
+        source = _without_files(data)
     if labels == "none":
-        return replace(source, entries=[entry._replace(label=None) for entry in source.entries])
+        return replace(
+            source, entries=[entry._replace(label=None, tags=None) for entry in source.entries], tag_names=()
+        )
     return source
 
 
@@ -118,9 +145,13 @@ def load_images(source: Source, size: int, progress: Callable[[float], None] | N
     skipped = skipping(source, decoded.unreadable)
     kept = np.delete(np.arange(len(source.entries)), list(decoded.unreadable))
     entries = [source.entries[number] for number in kept]
-    classes = sorted({entry.label for entry in entries if entry.label is not None})
+    classes = replace(source, entries=entries).classes
     position: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
     labels, identities = np.array([position.get(entry.label, NO_LABEL) for entry in entries]), decoded.identities[kept]
+    targets = _targets(entries, position) if source.tag_names else None
+    if targets is not None:
+        rarest = np.where(targets == 1, (targets == 1).sum(axis=0), len(targets) + 1).argmin(axis=1)
+        labels = np.where((targets != NO_LABEL).any(axis=1), rarest, NO_LABEL)
     torn = [
         f"Exact copies are filed under different classes, such as {entries[n].name}"
         for n in _torn(labels, identities)[:1]
@@ -136,7 +167,18 @@ def load_images(source: Source, size: int, progress: Callable[[float], None] | N
         units=_units(identities, [entry.group for entry in entries]),
         read=lambda numbers: torch.from_numpy(decoded.read(kept[numbers])),
         notes=[*source.notes, *skipped, *torn],
+        targets=targets,
     )
+
+
+def _targets(entries: list[Entry], position: dict[str | None, int]) -> np.ndarray:
+    targets = np.full((len(entries), len(position)), NO_LABEL, np.int8)
+    for row, entry in zip(targets, entries, strict=True):
+        if entry.tags:
+            row[:] = 0
+            row[[position[name] for name in entry.tags.present]] = 1
+            row[[position[name] for name in entry.tags.unknown]] = NO_LABEL
+    return targets
 
 
 def _units(identities: np.ndarray, groups: list[str | None]) -> np.ndarray:

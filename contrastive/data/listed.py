@@ -16,24 +16,25 @@ from contrastive.errors import UserError
 
 def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = True) -> Source:
     """The images in a CSV; given a `folder`, that folder's other images too, without labels."""
-    rows, unused = read_rows(file, needs_labels)
+    rows, unused, tag_names = read_rows(file, needs_labels)
     root = (folder or file.parent).resolve()
     names = _locate(rows, root, [root, file.parent.resolve()] if folder else [root], file)
     entries = _entries(rows, names, file)
     advice = "" if any(row.group for row in rows) else ". To keep one patient's images together, call that column group"
     notes = [f"Columns not used: {', '.join(unused)}{advice}"] if unused else []
+    found = dict(sorted(walk(folder))) if folder else {}
     if folder:
-        found = dict(sorted(walk(folder)))
         others, notes_on_folder = read_layout(list(found), "none") if found else ([], [])
-        said = {name for name, row in zip(names, rows, strict=True) if row.part}
+        placed = {row.group for row in rows if row.group and row.part}
+        said = {name for name, row in zip(names, rows, strict=True) if row.part or row.group in placed}
         for entry in others:
             listed = entries.setdefault(entry.name, entry)
             entries[entry.name] = listed if entry.name in said else listed._replace(part=entry.part)
         notes += [note for note in notes_on_folder if note.startswith("Left out")]
     _check_groups(list(entries.values()), file)
     ordered = [entries[name] for name in sorted(entries)]
-    versions = [version(root / entry.name) for entry in ordered]
-    return file_source(root, (folder or file).resolve(), ordered, versions, notes)
+    versions = [found.get(entry.name) or version(root / entry.name) for entry in ordered]
+    return file_source(root, (folder or file).resolve(), ordered, versions, notes, tag_names)
 
 
 def _locate(rows: list[Row], root: Path, bases: list[Path], file: Path) -> list[str]:
@@ -83,11 +84,12 @@ def _entries(rows: list[Row], names: list[str], file: Path) -> dict[str, Entry]:
     parts = {row.group: row.part for row in rows if row.group and row.part}
     entries: dict[str, Entry] = {}
     for row, name in zip(rows, names, strict=True):
-        entry = Entry(name, row.label, row.part or parts.get(row.group or "", "train"), row.group)
+        entry = Entry(name, row.label, row.part or parts.get(row.group or "", "train"), row.group, row.tags)
         base = posixpath.basename(name)
         if not (base.startswith(".") or "__MACOSX/" in name) and entries.setdefault(name, entry) != entry:
             first = rows[names.index(name)].line
-            raise UserError(f"{file} says different things of {name} on lines {first} and {row.line}")
+            advice = "; to give an image several labels, list them in one cell" * (entries[name].label != row.label)
+            raise UserError(f"{file} says different things of {name} on lines {first} and {row.line}{advice}")
     return entries
 
 

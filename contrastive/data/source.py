@@ -12,16 +12,25 @@ from PIL import Image
 Part = Literal["train", "validation", "test"]
 
 
+class Tags(NamedTuple):
+    """The labels of an image in multi-label data. Those that are neither present nor unknown are absent."""
+
+    present: tuple[str, ...]
+    unknown: tuple[str, ...] = ()
+
+
 class Entry(NamedTuple):
     """One image: its name within the source, its class if it has one, and the part that the source puts it in.
 
-    Images of one `group`, such as a patient's, stay on one side of every split.
+    Images of one `group`, such as a patient's, stay on one side of every split. In multi-label data, `tags` takes
+    the place of `label`.
     """
 
     name: str
     label: str | None
     part: Part
     group: str | None = None
+    tags: Tags | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class Source:
         versions: For each entry, a number (uint64) that changes whenever its image does.
         fetch: The file, or the picture itself, of an entry's number.
         notes: What a user should know about how the source was read.
+        tag_names: For multi-label data, all labels, even those that no image has.
     """
 
     name: str
@@ -42,6 +52,11 @@ class Source:
     entries: list[Entry]
     fetch: Callable[[int], Path | Image.Image]
     notes: tuple[str, ...] = ()
+    tag_names: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(self.tag_names or {entry.label for entry in self.entries if entry.label is not None})
 
     @property
     def stamp(self) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from contrastive.data.layout import PARTS, is_unlabelled
-from contrastive.data.source import Part
+from contrastive.data.source import Part, Tags
+from contrastive.data.tag_cells import indicator_columns, read_indicators, split_lists
 from contrastive.errors import UserError
 
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
@@ -16,7 +17,7 @@ FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 _TITLES = {
     "path": ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imagefile"),
-    "label": ("label", "class", "classname", "category"),
+    "label": ("label", "class", "classname", "category", "tag"),
     "split": ("split",),
     "group": ("group",),
 }
@@ -31,10 +32,19 @@ class Row(NamedTuple):
     label: str | None
     part: Part | None
     group: str | None
+    tags: Tags | None = None
 
 
-def read_rows(file: Path, needs_labels: bool = True) -> tuple[list[Row], list[str]]:
-    """The rows below the header, and the titles of the columns that are not used."""
+class Table(NamedTuple):
+    """The rows below the header, the titles of the columns that are not used and, if rows have several, the labels."""
+
+    rows: list[Row]
+    unused: list[str]
+    tag_names: tuple[str, ...]
+
+
+def read_rows(file: Path, needs_labels: bool = True) -> Table:
+    """Read a CSV. Unless `needs_labels`, its labels are left out unread."""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -44,19 +54,55 @@ def read_rows(file: Path, needs_labels: bool = True) -> tuple[list[Row], list[st
     except csv.Error as error:
         raise UserError(f"{file} is not valid CSV: {error}") from None
     columns = {name: place for name in _TITLES if (place := _column(header, name, file)) is not None}
-    if needs_labels and "label" not in columns:
-        raise UserError(f"{file} has no column called label; its columns are {', '.join(filter(None, header))}")
-    rows = []
+    rows, grid = [], []
     for line, cells in lines:
         if any(cells[len(header) :]):
             raise UserError(f"{file}, line {line}, has more cells than the header; quote names that hold the separator")
         if any(cells) and cells != header:
-            values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
+            grid.append(cells + [""] * (len(header) - len(cells)))
+            values = {name: grid[-1][place] for name, place in columns.items() if needs_labels or name != "label"}
             rows.append(_row(line, values, f"{file}, line {line},"))
     if not rows:
         raise UserError(f"{file} has no rows below its header")
-    _check_spelling(rows, file)
-    return rows, [title for place, title in enumerate(header) if title and place not in columns.values()]
+    spare = [place for place, title in enumerate(header) if title and place not in columns.values()]
+    table = Table(rows, [header[place] for place in spare], ())
+    if needs_labels and "label" in columns:
+        table = _with_lists(table, [cells[columns["label"]] for cells in grid], _plain(header[columns["label"]]), file)
+    elif needs_labels:
+        table = _with_indicators(table, [[cells[place] for cells in grid] for place in spare], file)
+    _check_spelling(table.rows, file)
+    return table
+
+
+def _with_lists(table: Table, cells: list[str], title: str, file: Path) -> Table:
+    cells = [cell if row.label else "" for row, cell in zip(table.rows, cells, strict=True)]
+    lists = split_lists(cells, title, file)
+    if lists is None:
+        return table
+    tags = [Tags(tuple(sorted(map(_tidy, each)))) if cell else None for cell, each in zip(cells, lists, strict=True)]
+    return _tagged(table, tags, sorted({name for each in tags if each for name in each.present}))
+
+
+def _with_indicators(table: Table, cells: list[list[str]], file: Path) -> Table:
+    columns = dict(zip(map(_tidy, table.unused), cells, strict=True))
+    names = indicator_columns(columns, [row.line for row in table.rows], file)
+    if not names:
+        others = ", ".join(table.unused) or "none"
+        raise UserError(f"{file} has no column called label, nor a 0/1 column for each; its other columns: {others}")
+    if twice := [
+        name for name in names if [_tidy(title).casefold() for title in table.unused].count(name.casefold()) > 1
+    ]:
+        raise UserError(f"{file} has two columns called {twice[0]}")
+    table = table._replace(unused=[title for title in columns if title not in names])
+    return _tagged(table, read_indicators({name: columns[name] for name in names}), names)
+
+
+def _tagged(table: Table, tags: list[Tags | None], names: list[str]) -> Table:
+    """If each labelled image has exactly one label, those are classes."""
+    pairs = list(zip(table.rows, tags, strict=True))
+    if all(len(each.present) == 1 and not each.unknown for each in tags if each):
+        return table._replace(rows=[row._replace(label=each.present[0] if each else None) for row, each in pairs])
+    return Table([row._replace(label=None, tags=each) for row, each in pairs], table.unused, tuple(names))
 
 
 def _split_at_header(text: str, file: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -92,6 +138,10 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_SIGNS) else cell
 
 
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
 def _column(header: list[str], name: str, file: Path) -> int | None:
     """The place of the column whose title fits best."""
     titles = list(map(_plain, header))
@@ -109,16 +159,18 @@ def _row(line: int, values: dict[str, str], place: str) -> Row:
         raise UserError(f"{place} has the label {label}: empty the cell if the image has none, or rename the class")
     if split and split.lower() not in PARTS and not is_unlabelled(split):
         raise UserError(f"{place} has the split {split}; use train, val or test, or leave it empty")
-    label, group = (unicodedata.normalize("NFC", " ".join(text.split())) for text in (label, group))
+    label, group = _tidy(label), _tidy(group)
     part = PARTS.get(split.lower(), "train") if split else None
     return Row(line, path, label if label and not is_unlabelled(label) else None, part, group.casefold() or None)
 
 
 def _check_spelling(rows: list[Row], file: Path) -> None:
-    first: dict[str, Row] = {}
+    first: dict[str, tuple[str, int]] = {}
     for row in rows:
-        if row.label and (other := first.setdefault(row.label.casefold(), row)).label != row.label:
-            raise UserError(
-                f"{file} has the labels {other.label} (line {other.line}) and {row.label} (line {row.line}); "
-                "spell them alike, or rename one if they are two classes"
-            )
+        for label in row.tags.present if row.tags else filter(None, [row.label]):
+            other, line = first.setdefault(label.casefold(), (label, row.line))
+            if other != label:
+                raise UserError(
+                    f"{file} has the labels {other} (line {line}) and {label} (line {row.line}); "
+                    "spell them alike, or rename one if they are two classes"
+                )

@@ -52,13 +52,13 @@ def compare_predictions(entrants: list[Entrant], test_set: TestSet) -> Compariso
     runs = list(dict.fromkeys(entrant.name for entrant in entrants))
     repeats = [[entrant for entrant in entrants if entrant.name == name] for name in runs]
     predictions = [entrant.predictions for entrant in entrants]
+    answers = [[entrant.predictions for entrant in group] for group in repeats]
     bootstrap = Bootstrap(test_set.images)
 
     def correct(names: list[str]) -> list[np.ndarray]:
         """For each name, (seeds, perturbations, severities, N); with no perturbation, (seeds, N)."""
         return [
-            np.stack([each.predictions.correct(names) if names else each.predictions.clean_correct for each in group])
-            for group in repeats
+            np.stack([each.credit(names) if names else each.clean_marks.credit for each in group]) for group in answers
         ]
 
     def row(names: list[str]) -> Row:

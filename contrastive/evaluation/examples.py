@@ -52,8 +52,8 @@ def find_examples(subject: Subject, suite: Suite, predictions: Predictions) -> E
 def _worst(predictions: Predictions) -> list[tuple[int, int, int]]:
     """The most confident new mistakes, each with an image and a perturbation of its own. Attacks are left out."""
     natural = ~np.isin(predictions.names, list(STEPS))[:, None, None]
-    broken = (predictions.perturbed != predictions.labels) & predictions.clean_correct & natural
-    confidence = np.where(broken, predictions.confidence, 0)
+    mistakes = np.array([[marks.mistakes for marks in levels] for levels in predictions.marks.values()])
+    confidence = mistakes.reshape(predictions.perturbed.shape[:3]) * (predictions.clean_marks.mistakes == 0) * natural
     places: list[tuple[int, int, int]] = []
     while len(places) < _FAILURES and confidence.any():
         row, level, position = map(int, np.unravel_index(confidence.argmax(), confidence.shape))
@@ -67,9 +67,9 @@ def _failure(subject: Subject, suite: Suite, predictions: Predictions, row: int,
     perturbed = suite.perturbations[name](batch, level + 1)
     return Failure(
         image=suite.images.names[suite.numbers[position]],
-        label=subject.classes[predictions.labels[position]],
-        predicted=subject.classes[predictions.perturbed[row, level, position]],
-        confidence=float(predictions.confidence[row, level, position]),
+        label=subject.spelt(predictions.labels[position]),
+        predicted=subject.spelt(predictions.perturbed[row, level, position]),
+        confidence=float(predictions.marks[name][level].mistakes[position]),
         perturbation=name,
         severity=level + 1,
         clean=batch.pixels[0].cpu() / 255,

@@ -14,7 +14,7 @@ from contrastive.errors import UserError
 from contrastive.evaluation.features import extract_features
 from contrastive.evaluation.knn import knn_accuracy
 from contrastive.evaluation.logistic import Fit, fit_head
-from contrastive.evaluation.statistics import Interval, macro_accuracy, wilson
+from contrastive.evaluation.statistics import Interval, interval, macro_accuracy
 from contrastive.hardware import on_main
 from contrastive.models.encoder import Encoder
 
@@ -73,8 +73,11 @@ def probe_classes(images: ImageSet, splits: Splits) -> list[str]:
             "all are copies of training images" if splits.copies else "a class needs two different images, or groups"
         )
         raise UserError(f"{images.name} leaves no test images: {cause}")
-    classes = [images.classes[label] for label in np.unique(images.labels[splits.train])]
-    images.labels_among(classes, np.concatenate([splits.validation, splits.test]))
+    classes = list(images.classes_of(splits.train))
+    if images.targets is None:
+        images.labels_among(classes, np.concatenate([splits.validation, splits.test]))
+    elif not images.classes_of(splits.test).keys() & classes:
+        raise UserError(f"no test image of {images.name} has a label that a training image has")
     return classes
 
 
@@ -99,7 +102,8 @@ class LabelledFeatures:
         self.known = label_budget(images, splits.train, neighbours) if neighbours else splits.train
         self.numbers = np.unique(np.concatenate([self.known, splits.validation, splits.test]))
         self.features = extract_features(encoder, images, self.numbers, accelerator, progress)
-        self.labels = torch.as_tensor(images.labels_among(self.classes, self.numbers))
+        self.truth = images.labels_among if images.targets is None else images.targets_among
+        self.labels = torch.as_tensor(self.truth(self.classes, self.numbers))
         self.clean = len(self.numbers)
 
     def add_views(
@@ -112,7 +116,7 @@ class LabelledFeatures:
         numbers, augment = numbers if count else numbers[:_USUAL_VIEWS], augment.to(self.accelerator.device)
         views = extract_features(self.encoder, self.images, numbers, self.accelerator, progress, augment)
         self.numbers, self.features = np.concatenate([self.numbers, numbers]), torch.cat([self.features, views])
-        self.labels = torch.as_tensor(self.images.labels_among(self.classes, self.numbers))
+        self.labels = torch.as_tensor(self.truth(self.classes, self.numbers))
 
     def fit(self, train: np.ndarray | None = None) -> Fit:
         """A head for all training images, or for just `train`, which must then supply the validation images too."""
@@ -130,7 +134,7 @@ class LabelledFeatures:
 
     def accuracy(self, head: nn.Linear, numbers: np.ndarray | None = None) -> float:
         """A head's accuracy on the test images, or on `numbers`."""
-        features, labels = self._of(self.splits.test if numbers is None else numbers)
+        features, labels = self.of(self.splits.test if numbers is None else numbers)
         return (head(features.float()).argmax(dim=1) == labels).double().mean().item()
 
     def few_labels(self) -> list[FewLabels]:
@@ -150,16 +154,16 @@ class LabelledFeatures:
         else:
             penalty, used = None, width
             validated = self.accuracy(head, splits.validation) if len(splits.validation) else None
-        features, labels = self._of(splits.test)
+        features, labels = self.of(splits.test)
         truth, ranked = labels.numpy(), head(features.float()).topk(min(5, len(classes)), dim=1).indices.numpy()
         correct, confusion = ranked[:, 0] == truth, np.zeros((len(classes), len(classes)), int)
         np.add.at(confusion, (truth, ranked[:, 0]), 1)
         neighbours = (
-            each.to(self.accelerator.device) for part in (self.known, splits.test) for each in self._of(part, width)
+            each.to(self.accelerator.device) for part in (self.known, splits.test) for each in self.of(part, width)
         )
         return ProbeResult(
             accuracy=float(correct.mean()),
-            accuracy_interval=wilson(correct),
+            accuracy_interval=interval(correct),
             macro_accuracy=macro_accuracy(correct, truth),
             top5_accuracy=float((ranked == truth[:, None]).any(axis=1).mean()),
             knn_accuracy=on_main(self.accelerator, lambda: knn_accuracy(*neighbours)),
@@ -175,15 +179,15 @@ class LabelledFeatures:
             test_copies_dropped=splits.copies,
         )
 
-    def _of(self, numbers: np.ndarray, width: int | None = None) -> tuple[Tensor, Tensor]:
+    def of(self, numbers: np.ndarray, width: int | None = None) -> tuple[Tensor, Tensor]:
         """The leading features and the labels of some images as they are."""
         rows = np.searchsorted(self.numbers[: self.clean], numbers)
         return self.features[rows, :width], self.labels[rows]
 
 
 def validation_knn(encoder: Encoder, images: ImageSet, splits: Splits, accelerator: Accelerator) -> dict[str, float]:
-    """A quick check during training: kNN accuracy on some validation images, if there are any."""
-    if not len(splits.validation):
+    """A quick check during training: kNN accuracy on some validation images, if they have one label each."""
+    if not len(splits.validation) or images.targets is not None:
         return {}
     random = np.random.default_rng(0)
     known = random.permutation(np.setdiff1d(splits.train, splits.validation))[:3000]

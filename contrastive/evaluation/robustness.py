@@ -1,28 +1,22 @@
 """The figures of a robustness report."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
-
-import numpy as np
+from statistics import fmean
+from typing import Any, Literal
 
 from augment.corruptions import STANDARD
 from contrastive.evaluation.predictions import Predictions
-from contrastive.evaluation.statistics import (
-    Bootstrap,
-    Estimate,
-    Interval,
-    calibration_error,
-    class_accuracies,
-    macro_accuracy,
-    proportion,
-    wilson,
-)
+from contrastive.evaluation.statistics import Bootstrap, Estimate, Interval, interval, proportion
 from contrastive.evaluation.suites import GROUPS, RESEMBLING
 
 
 @dataclass(frozen=True)
 class TestSet:
-    """What was scored. Reports can be compared when their fingerprints are equal."""
+    """What was scored. Reports can be compared when their fingerprints are equal.
+
+    Attributes:
+        measure: What every accuracy in the report is; mAP for a multi-label classifier.
+    """
 
     name: str
     origin: str
@@ -32,6 +26,7 @@ class TestSet:
     copies_dropped: int
     pretrained_on: int
     fingerprint: str
+    measure: Literal["accuracy", "mAP"] = "accuracy"
 
 
 @dataclass(frozen=True)
@@ -134,34 +129,27 @@ def resembling(augmentations: list[str] | None) -> set[str]:
 
 
 def score_clean(name: str, predictions: Predictions) -> CleanScores:
-    correct = predictions.clean_correct
-    return CleanScores(
-        name=name,
-        images=len(correct),
-        accuracy=proportion(correct),
-        macro_accuracy=macro_accuracy(correct, predictions.labels),
-        calibration_error=calibration_error(correct, predictions.clean_confidence),
-    )
+    marks = predictions.clean_marks
+    return CleanScores(name, len(marks.credit), proportion(marks.credit), marks.macro, marks.calibration_error)
 
 
 def score_perturbations(
     predictions: Predictions, augmentations: list[str] | None, bootstrap: Bootstrap
 ) -> dict[str, PerturbationScores]:
-    scores, familiar = {}, resembling(augmentations)
-    rows = zip(predictions.names.tolist(), predictions.perturbed, predictions.confidence, strict=True)
-    for name, predicted, confidence in rows:
-        correct = predicted == predictions.labels
-        scores[name] = PerturbationScores(
+    familiar = resembling(augmentations)
+    return {
+        name: PerturbationScores(
             group=next((group for group, members in GROUPS.items() if name in members), "other"),
             resembles_training=name in familiar,
-            mean=bootstrap.mean(correct),
-            accuracy=correct.mean(axis=1).tolist(),
-            interval=[wilson(row) for row in correct],
-            macro_accuracy=[macro_accuracy(row, predictions.labels) for row in correct],
-            flip_rate=(predicted != predictions.clean).mean(axis=1).tolist(),
-            calibration_error=list(map(calibration_error, correct, confidence)),
+            mean=bootstrap.mean(predictions.credit([name])),
+            accuracy=[float(marks.credit.mean()) for marks in levels],
+            interval=[interval(marks.credit) for marks in levels],
+            macro_accuracy=[marks.macro for marks in levels],
+            flip_rate=predictions.flips([name])[0].mean(axis=1).tolist(),
+            calibration_error=[marks.calibration_error for marks in levels],
         )
-    return scores
+        for name, levels in predictions.marks.items()
+    }
 
 
 def score_corrupted(
@@ -170,21 +158,19 @@ def score_corrupted(
     names, familiar = standard_names(predictions), resembling(augmentations)
     if not names:
         return None
-    correct, rows = predictions.correct(names), predictions.rows(names)
+    credit, sets = predictions.credit(names), [marks for name in names for marks in predictions.marks[name]]
 
     def part(like_training: bool) -> Estimate | None:
         members = [name for name in names if (name in familiar) == like_training]
-        return bootstrap.mean(predictions.correct(members)) if members and augmentations is not None else None
+        return bootstrap.mean(predictions.credit(members)) if members and augmentations is not None else None
 
-    sets = (-1, len(predictions.labels))
-    errors = map(calibration_error, correct.reshape(sets), predictions.confidence[rows].reshape(sets))
     return CorruptedScores(
         names=names,
-        accuracy=bootstrap.mean(correct),
-        macro_accuracy=macro_accuracy(correct, predictions.labels),
-        ratio_to_clean=bootstrap.ratio(correct.mean(axis=(0, 1))[None], predictions.clean_correct[None]),
-        flip_rate=bootstrap.mean(predictions.perturbed[rows] != predictions.clean),
-        calibration_error=float(np.mean(list(errors))),
+        accuracy=bootstrap.mean(credit),
+        macro_accuracy=fmean(marks.macro for marks in sets),
+        ratio_to_clean=bootstrap.ratio(credit.mean(axis=(0, 1))[None], predictions.clean_marks.credit[None]),
+        flip_rate=bootstrap.mean(predictions.flips(names)),
+        calibration_error=fmean(marks.calibration_error for marks in sets),
         like_training=part(True),
         unlike_training=part(False),
     )
@@ -198,15 +184,21 @@ def score_baseline(name: str, ours: Predictions, theirs: Predictions, bootstrap:
     names = standard_names(ours, theirs)
     if not names:
         return BaselineScores(name, None, None)
-    errors = [1 - each.correct(names).mean(axis=1) for each in (ours, theirs)]
-    added = [error - ~each.clean_correct for error, each in zip(errors, (ours, theirs), strict=True)]
+    errors = [1 - each.credit(names).mean(axis=1) for each in (ours, theirs)]
+    added = [error - (1.0 - each.clean_marks.credit) for error, each in zip(errors, (ours, theirs), strict=True)]
     return BaselineScores(name, bootstrap.ratio(*errors), bootstrap.ratio(*added))
 
 
 def score_classes(predictions: Predictions, classes: list[str]) -> dict[str, ClassRobustness]:
-    names, labels = standard_names(predictions), predictions.labels
-    corrupted = class_accuracies(predictions.correct(names), labels) if names else {}
+    labels, sets = (
+        predictions.labels,
+        [each for name in standard_names(predictions) for each in predictions.marks[name]],
+    )
     return {
-        classes[label]: ClassRobustness(int((labels == label).sum()), clean, corrupted.get(label))
-        for label, clean in class_accuracies(predictions.clean_correct, labels).items()
+        classes[label]: ClassRobustness(
+            images=int((labels == label if labels.ndim == 1 else labels[:, label] == 1).sum()),
+            clean_accuracy=clean,
+            corrupted_accuracy=fmean(marks.by_class[label] for marks in sets) if sets else None,
+        )
+        for label, clean in predictions.clean_marks.by_class.items()
     }

@@ -20,17 +20,26 @@ class Estimate:
     high: float
 
 
-def wilson(correct: np.ndarray) -> Interval:
-    """The Wilson interval of the share of true values in `correct` (N,)."""
-    count, share = len(correct), float(correct.mean())
+def _wilson(share: float, count: float) -> Interval:
     centre = share + _Z**2 / (2 * count)
     margin = _Z * (share * (1 - share) / count + _Z**2 / (4 * count**2)) ** 0.5
     return max(0, (centre - margin) / (1 + _Z**2 / count)), min(1, (centre + margin) / (1 + _Z**2 / count))
 
 
-def proportion(correct: np.ndarray) -> Estimate:
-    """The share of true values in `correct` (N,), with its Wilson interval."""
-    return Estimate(float(correct.mean()), *wilson(correct))
+def interval(credit: np.ndarray) -> Interval:
+    """The interval of a score that is the mean of `credit` (N,): Wilson's, as for N right or wrong answers.
+
+    Where credit is graded, N is the number of such answers that would vary as much.
+    """
+    count, share = float(len(credit)), float(np.clip(credit.mean(), 0, 1))
+    if credit.dtype != bool:
+        count *= (share * (1 - share) + 1 / count) / (credit.var() + 1 / count)
+    return _wilson(share, count)
+
+
+def proportion(credit: np.ndarray) -> Estimate:
+    """The mean of `credit` (N,), with its interval."""
+    return Estimate(float(credit.mean()), *interval(credit))
 
 
 class Bootstrap:
@@ -48,9 +57,9 @@ class Bootstrap:
         self.imaginary = random.exponential(size=_RESAMPLES)
 
     def mean(self, values: np.ndarray, least: float = 0) -> Estimate:
-        """The mean of `values` (..., N), which lie between `least` and 1."""
+        """The mean of `values` (..., N), which is between `least` and 1."""
         per_image = values.reshape(-1, values.shape[-1]).mean(axis=0)
-        low, high = self._resampled(per_image, (least, 1))
+        low, high = np.clip(self._resampled(per_image, (least, 1)), least, 1)
         return Estimate(float(per_image.mean()), float(np.percentile(low, 2.5)), float(np.percentile(high, 97.5)))
 
     def ratio(self, above: np.ndarray, below: np.ndarray) -> Estimate | None:

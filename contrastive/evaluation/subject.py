@@ -1,11 +1,13 @@
 """The classifier under test, behind one interface."""
 
+import numpy as np
 import torch
 import xxhash
 from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from contrastive.data.images import ImageSet
 from contrastive.errors import UserError
 from contrastive.evaluation.features import frozen_copy, inference_batch
 
@@ -13,7 +15,10 @@ _CELLS = 4
 
 
 class Subject:
-    """A frozen copy of any module from float RGB in [0, 1] to logits. Images of another size are resized for it."""
+    """A frozen copy of any module from float RGB in [0, 1] to logits. Images of another size are resized for it.
+
+    A module with `.thresholds`, a probability for each class, is multi-label.
+    """
 
     def __init__(self, model: nn.Module, classes: list[str], image_size: int, accelerator: Accelerator) -> None:
         weights = xxhash.xxh64()
@@ -23,6 +28,9 @@ class Subject:
         self.digest = weights.hexdigest()
         self.model = frozen_copy(model, accelerator.device)
         self.classes = classes
+        thresholds = getattr(model, "thresholds", None)
+        self.multi_label = thresholds is not None
+        self.thresholds = torch.as_tensor(0.5 if thresholds is None else thresholds, device=accelerator.device)
         self.image_size = image_size
         self.accelerator = accelerator
         self.batch_size = inference_batch(image_size, accelerator.device)
@@ -37,7 +45,22 @@ class Subject:
         return logits.float()
 
     def probabilities(self, images: Tensor) -> Tensor:
-        return self.logits(images).softmax(dim=1)
+        return self.logits(images).sigmoid() if self.multi_label else self.logits(images).softmax(dim=1)
+
+    def answers(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The best class's probability and number (N,); or each label's probability and whether it is said (N, C)."""
+        probabilities = self.probabilities(images)
+        return (probabilities, probabilities > self.thresholds) if self.multi_label else probabilities.max(dim=1)
+
+    def truth(self, images: ImageSet, numbers: np.ndarray) -> np.ndarray:
+        """The right answers for some images: classes (n,), or targets (n, C)."""
+        return (images.targets_among if self.multi_label else images.labels_among)(self.classes, numbers)
+
+    def spelt(self, answer: np.ndarray) -> str:
+        """One image's answer in words."""
+        if not self.multi_label:
+            return self.classes[int(answer)]
+        return ", ".join(self.classes[label] for label in np.flatnonzero(answer == 1)) or "no label"
 
     def attention(self, images: Tensor) -> Tensor:
         """Maps (N, h, w) of where the model looks.

@@ -77,12 +77,16 @@ class Suite:
 
     def batch(self, subject: Subject, positions: np.ndarray) -> Batch:
         numbers, device = self.numbers[positions], subject.accelerator.device
-        labels = torch.as_tensor(self.images.labels_among(subject.classes, numbers), device=device)
+        labels = torch.as_tensor(subject.truth(self.images, numbers), device=device)
         return Batch(subject, positions, self.images.read(numbers).to(device), labels)
 
     def fingerprint(self) -> str:
         """Equal for two suites only if they hold the same images, with the same labels, perturbed alike."""
-        labels = [self.images.classes[label] for label in self.images.labels[self.numbers]]
+        classes, targets = self.images.classes, self.images.targets
+        if targets is None:
+            labels: list = [classes[label] for label in self.images.labels[self.numbers]]
+        else:
+            labels = [classes, targets[self.numbers].tolist()]
         content = (self.images.identities[self.numbers].tolist(), labels, self.images.size, self.origin, self.recipe)
         return xxhash.xxh64_hexdigest(ascii(content).encode())
 

@@ -8,13 +8,20 @@ from contrastive.models.encoder import Encoder
 
 
 class Classifier(nn.Module):
-    """Float RGB images in [0, 1], (N, 3, image_size, image_size), to logits (N, len(classes))."""
+    """Float RGB images in [0, 1], (N, 3, image_size, image_size), to logits (N, len(classes)).
 
-    def __init__(self, encoder: Encoder, head: nn.Linear, classes: list[str]) -> None:
+    Attributes:
+        thresholds: If it is multi-label, the probability (a logit's sigmoid) above which each label is present.
+    """
+
+    def __init__(
+        self, encoder: Encoder, head: nn.Linear, classes: list[str], thresholds: list[float] | None = None
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = head
         self.classes = classes
+        self.thresholds = thresholds
         self.image_size = encoder.image_size
 
     def forward(self, images: Tensor) -> Tensor:
@@ -25,6 +32,18 @@ class Classifier(nn.Module):
     def attention_map(self, images: Tensor) -> Tensor:
         """Where the encoder responds to each image: (N, h, w), non-negative."""
         return self.encoder.attention_map(images)
+
+
+class RootedLinear(nn.Linear):
+    """A linear layer on the features' `roots`."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(roots(features))
+
+
+def roots(features: Tensor) -> Tensor:
+    """Signed square roots, which keep a few strong responses from drowning out those to small objects."""
+    return features * (features.abs() + 1e-4).rsqrt()
 
 
 def padded_head(weight: Tensor, bias: Tensor, width: int) -> nn.Linear:

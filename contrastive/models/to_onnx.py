@@ -38,7 +38,8 @@ def to_onnx(model: Classifier | Encoder) -> tuple[bytes, float]:
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         del part.metadata_props[:]  # The exporter's stack traces hold this computer's paths.
     metadata = {"image_size": str(model.image_size), "input": "float32 RGB in [0, 1], NCHW, resized whole by bicubic"}
-    onnx.helper.set_model_props(proto, metadata | ({"classes": json.dumps(model.classes)} if classifies else {}))
+    lists = {name: json.dumps(values) for name in ("classes", "thresholds") if (values := getattr(model, name, None))}
+    onnx.helper.set_model_props(proto, metadata | lists)
     content = proto.SerializeToString()
 
     images = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. They run no script and load nothing."""
+"""Self-contained HTML pages. They load nothing, and only the map runs a script."""
 
 from statistics import fmean
 from typing import Any
@@ -33,7 +33,7 @@ def report_page(
         )
         for name, scores in result.perturbations.items()
     ]
-    return _render(
+    return render(
         "report.html",
         result=result,
         examples=examples,
@@ -50,7 +50,7 @@ def comparison_page(comparison: Comparison) -> str:
         charts.severity_chart(wording.spoken(name), [[first, *rest] for first, rest in zip(clean, curves, strict=True)])
         for name, curves in comparison.by_severity.items()
     ]
-    return _render(
+    return render(
         "compare.html",
         comparison=comparison,
         severity_charts=severity_charts,
@@ -67,7 +67,7 @@ def _heat(share: float) -> str:
     return f"background:{colors.to_hex(colormaps['viridis'](float(share)))};color:{'#000' if share > 0.45 else '#fff'}"
 
 
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("contrastive.reporting"),
         autoescape=True,

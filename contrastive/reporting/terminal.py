@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
 from datetime import timedelta
 from importlib.util import find_spec
 
@@ -12,6 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 
 from contrastive.evaluation.comparison import Comparison
+from contrastive.evaluation.multi_label import MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.statistics import Estimate
@@ -63,7 +65,9 @@ class Terminal:
         if "knn_accuracy" in row:
             self.say(f"Step {row['step']}: validation kNN accuracy {percent(row['knn_accuracy'])}")
 
-    def show_probe(self, result: ProbeResult) -> None:
+    def show_probe(self, result: ProbeResult | MultiLabelResult) -> None:
+        if isinstance(result, MultiLabelResult):
+            return self._show_multi_label(result)
         scores: dict[str, float | Estimate | None] = {
             "Accuracy": Estimate(result.accuracy, *result.accuracy_interval),
             "Untrained encoder": result.untrained_accuracy,
@@ -76,6 +80,28 @@ class Terminal:
         self.say("", f"{kind}: {result.train_images:,} labelled images, {result.test_images:,} test images")
         self.say(*leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
         self._table(["", ""], ([title, percent(value)] for title, value in scores.items() if value is not None))
+
+    def _show_multi_label(self, result: MultiLabelResult) -> None:
+        self.say(
+            "",
+            f"Multi-label probe ({result.head}): {result.train_images:,} labelled, {result.test_images:,} test images",
+        )
+        self.say(*leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
+        rows = [
+            [
+                name,
+                f"{s.images:,}",
+                *map(percent, (s.average_precision, s.precision, s.recall, s.f1)),
+                f"{s.threshold:.2f}",
+            ]
+            for name, s in result.per_class.items()
+        ]
+        means = {"Per-class mean": result.per_class_mean, "Overall": result.overall}
+        rows += [[title, "", "", *map(percent, astuple(rates))] for title, rates in means.items()]
+        self._table(["", "Images", "AP", "Precision", "Recall", "F1", "Threshold"], rows)
+        self.say(f"mAP: {percent(Estimate(result.mean_average_precision, *result.mean_average_precision_interval))}")
+        if result.untrained_mean_average_precision is not None:
+            self.say(f"mAP of the untrained encoder: {percent(result.untrained_mean_average_precision)}")
 
     def show_robustness(self, result: RobustnessResult) -> None:
         self.say("", describe_test_set(result.test_set))

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import wandb
 from requests.utils import get_netrc_auth
 
+from contrastive.evaluation.multi_label import MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.statistics import Estimate
@@ -71,20 +72,12 @@ class Tracker:
     def log_metrics(self, row: dict[str, float]) -> None:
         self._send(lambda: {"train/" + name: value for name, value in row.items()})
 
-    def log_probe(self, result: ProbeResult) -> None:
+    def log_probe(self, result: ProbeResult | MultiLabelResult) -> None:
         def content() -> dict[str, Any]:
             scalars = {name: value for name, value in asdict(result).items() if isinstance(value, int | float)}
-            scalars |= {f"accuracy_{100 * few.share:g}_percent": few.accuracy for few in result.few_labels}
-            classes = [{"class": name, **asdict(scores)} for name, scores in result.per_class.items()]
-            confusion = [
-                {"true": true, "predicted": predicted, "images": count}
-                for true, row in zip(result.classes, result.confusion, strict=True)
-                for predicted, count in zip(result.classes, row, strict=True)
-                if count
-            ]
-            confusion.sort(key=lambda cell: -cell["images"])  # type: ignore[operator]
-            tables = {"classes": _table(classes), "confusion": _table(confusion)}
-            return {"probe/" + name: value for name, value in (scalars | tables).items()}
+            classes = _table([{"class": name, **asdict(scores)} for name, scores in result.per_class.items()])
+            own = _of_one_label(result) if isinstance(result, ProbeResult) else _of_several_labels(result)
+            return {"probe/" + name: value for name, value in (scalars | own | {"classes": classes}).items()}
 
         self._send(content)
 
@@ -99,10 +92,14 @@ class Tracker:
             if result.perturbations:
                 logged["table"] = _table(_severity_rows(result))
                 logged["curves"] = wandb.plot.line_series(
-                    list(SEVERITIES), list(result.accuracy.values()), list(result.accuracy), "Accuracy", "severity"
+                    list(SEVERITIES),
+                    list(result.accuracy.values()),
+                    list(result.accuracy),
+                    result.test_set.measure,
+                    "severity",
                 )
                 means = _table([{"perturbation": n, "accuracy": s.mean.value} for n, s in result.perturbations.items()])
-                logged["means"] = wandb.plot.bar(means, "perturbation", "accuracy", "Mean accuracy")
+                logged["means"] = wandb.plot.bar(means, "perturbation", "accuracy", f"Mean {result.test_set.measure}")
             if self.config.images:
                 logged["page"] = wandb.Html(page.read_text(encoding="utf-8"), inject=False)
             return {"robustness/" + name: value for name, value in logged.items()}
@@ -159,6 +156,23 @@ def _logged_in() -> bool:
     server = wandb.setup().settings.base_url
     keys = ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE")
     return any(os.environ.get(key) for key in keys) or bool(get_netrc_auth(server))
+
+
+def _of_one_label(result: ProbeResult) -> dict[str, Any]:
+    confusion = [
+        {"true": true, "predicted": predicted, "images": count}
+        for true, row in zip(result.classes, result.confusion, strict=True)
+        for predicted, count in zip(result.classes, row, strict=True)
+        if count
+    ]
+    confusion.sort(key=lambda cell: -cell["images"])  # type: ignore[operator]
+    few_labels = {f"accuracy_{100 * few.share:g}_percent": few.accuracy for few in result.few_labels}
+    return few_labels | {"confusion": _table(confusion)}
+
+
+def _of_several_labels(result: MultiLabelResult) -> dict[str, float]:
+    means = {"per_class": result.per_class_mean, "overall": result.overall}
+    return {f"{kind}_{name}": value for kind, rates in means.items() for name, value in asdict(rates).items()}
 
 
 def _table(rows: list[dict[str, Any]]) -> wandb.Table:

@@ -38,6 +38,10 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def titled(measure: str) -> str:
+    return "Accuracy" if measure == "accuracy" else measure
+
+
 def spoken(name: str) -> str:
     """A perturbation's name as words."""
     return name.replace("_", " ")
@@ -58,6 +62,8 @@ def describe_test_set(test: TestSet) -> str:
         [
             f"{size} test images of {test.name}, at {test.image_size} px.",
             origin,
+            *["Images have several labels, so every score is a mean average precision (mAP)."]
+            * (test.measure == "mAP"),
             *leak_notes(test.copies_dropped, test.pretrained_on),
         ]
     )
@@ -73,25 +79,28 @@ def leak_notes(copies_dropped: int, pretrained_on: int) -> list[str]:
 
 def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
     """The headline figures by title."""
-    clean, corrupted = result.clean, result.corrupted
-    shown: dict[str, float | Estimate | None] = {"Clean accuracy": clean.accuracy}
+    clean, corrupted, measure = result.clean, result.corrupted, result.test_set.measure
+    shown: dict[str, float | Estimate | None] = {f"Clean {measure}": clean.accuracy}
     if corrupted:
-        shown[f"Corrupted accuracy ({counted(len(corrupted.names), 'corruption')} × 5 severities)"] = corrupted.accuracy
+        shown[f"Corrupted {measure} ({counted(len(corrupted.names), 'corruption')} × 5 severities)"] = (
+            corrupted.accuracy
+        )
         if corrupted.like_training and corrupted.unlike_training:
             shown["Corruptions like the training augmentations"] = corrupted.like_training
             shown["Corruptions unlike them"] = corrupted.unlike_training
-        shown["Corrupted over clean accuracy"] = corrupted.ratio_to_clean
+        shown[f"Corrupted over clean {measure}"] = corrupted.ratio_to_clean
         shown["Predictions that flip when corrupted"] = corrupted.flip_rate
     if result.baseline:
         shown[f"mCE against {result.baseline.name}"] = result.baseline.mce
         shown[f"Relative mCE against {result.baseline.name}"] = result.baseline.relative_mce
     if result.shift:
-        shown[f"Accuracy on {result.shift.name} (natural shift, {result.shift.images:,} images)"] = (
+        shown[f"{titled(measure)} on {result.shift.name} (natural shift, {result.shift.images:,} images)"] = (
             result.shift.accuracy
         )
     for title, scores in {"clean": clean, "corrupted": corrupted, "natural shift": result.shift}.items():
-        if scores:
+        if scores and measure == "accuracy":
             shown[f"Macro accuracy, {title}"] = scores.macro_accuracy
+        if scores:
             shown[f"Calibration error, {title}"] = scores.calibration_error
     return shown
 
@@ -100,7 +109,11 @@ def summary(result: RobustnessResult) -> list[str]:
     """How good the classifier is, what hurts it most, and which classes suffer."""
     corrupted = result.corrupted
     opening = f"The classifier is right on {percent(result.clean_accuracy)} of clean test images"
-    sentences = [opening + (f" and on {percent(corrupted.accuracy.value)} of corrupted ones." if corrupted else ".")]
+    closing = " and on {} of corrupted ones."
+    if result.test_set.measure == "mAP":
+        opening = f"The classifier's mAP is {percent(result.clean_accuracy)} on clean test images"
+        closing = " and {} on corrupted ones."
+    sentences = [opening + (closing.format(percent(corrupted.accuracy.value)) if corrupted else ".")]
     if corrupted and corrupted.like_training and corrupted.unlike_training:
         sentences.append(
             f"On corruptions unlike its training augmentations it gets {percent(corrupted.unlike_training.value)}."

@@ -1,11 +1,13 @@
 """Settings for the training views."""
 
+from collections.abc import Callable
 from dataclasses import asdict, field, replace
 from typing import Annotated, Literal
 
+import torch
 from kornia.augmentation import RandomHorizontalFlip
 from pydantic import Field, NonNegativeFloat
-from torch import nn
+from torch import Tensor, nn
 
 from augment import AttentionErasure, ColorLoss, Cutout, GaussianNoise, RandomCrop, RandomErasing, TwinViews
 from augment.erasure import AREA, SHARE, Erasure
@@ -122,6 +124,11 @@ class AugmentConfig:
         noise = GaussianNoise(min(1, 2 * self.noise.p), views.noise.std)
         erasure = RandomErasing(min(1, 2 * self.erasure.p), self.erasure.area)
         return nn.Sequential(RandomHorizontalFlip(p=self.crop.flip), views.color, erasure, noise)
+
+    def for_maps(self, image_size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """Makes a full-size view of each image with no erasure, to tell a map which differences do not matter."""
+        views = self.views(image_size).to(device)
+        return lambda images: views.noise(views.anchor(images, image_size).images)
 
     def view_size(self, image_size: int) -> int:
         """The side of a view in pixels: a multiple of 8."""

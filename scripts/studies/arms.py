@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from torch import Tensor
 
 import contrastive
-from benchmarks.harness import NO_WANDB, Figures, now
+from benchmarks.harness import Figures, now
 from contrastive import hardware
 from contrastive.arguments import build
 from contrastive.commands.training_config import TrainingConfig
@@ -37,7 +37,7 @@ def add_options(parser: argparse.ArgumentParser, views: int) -> None:
 
 
 def configured(kind: type, options: argparse.Namespace, changes: Changes) -> Any:
-    shared = {"data": options.data, "evaluate": False, "wandb": NO_WANDB, "hardware.threads": 1}
+    shared = {"data": options.data, "evaluate": False, "wandb.mode": "disabled", "hardware.threads": 1}
     return build(kind, shared, changes)
 
 

@@ -8,19 +8,19 @@ from scipy.stats import binomtest
 from contrastive.evaluation import robustness
 from contrastive.evaluation.attacks import attack
 from contrastive.evaluation.predictions import Predictions
-from contrastive.evaluation.statistics import Bootstrap, calibration_error, macro_accuracy, wilson
+from contrastive.evaluation.statistics import Bootstrap, calibration_error, interval, macro_accuracy
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=200))
 def test_wilson_agrees_with_scipy(correct):
     expected = binomtest(sum(correct), len(correct)).proportion_ci(method="wilson")
-    assert wilson(np.array(correct)) == pytest.approx(tuple(expected), abs=1e-6)
+    assert interval(np.array(correct)) == pytest.approx(tuple(expected), abs=1e-6)
 
 
 def test_repeating_an_image_does_not_narrow_the_interval():
     correct = np.random.default_rng(0).random(1000) < 0.7
     estimate = Bootstrap(1000).mean(np.tile(correct, (15, 5, 1)))
-    assert (estimate.low, estimate.high) == pytest.approx(wilson(correct), abs=0.004)
+    assert (estimate.low, estimate.high) == pytest.approx(interval(correct), abs=0.004)
 
 
 @pytest.mark.parametrize(("count", "accuracy"), [(8, 0.9), (30, 0.95), (200, 0.6)])

@@ -1,0 +1,108 @@
+"""Reducing images' features to a few dimensions, and drawing them, for `embed --reduce`."""
+
+from pathlib import Path
+
+import numpy as np
+from sklearn.neighbors import KNeighborsClassifier
+
+from contrastive.commands.context import Context
+from contrastive.data.images import ImageSet
+from contrastive.data.source import Source
+from contrastive.data.splits import History, Splits, split
+from contrastive.errors import UserError
+from contrastive.evaluation.features import extract_features
+from contrastive.evaluation.knn import K
+from contrastive.evaluation.projections import AttentionPCA, AttentionTSNE, require_tsne
+from contrastive.files import replacing, write_whole
+from contrastive.models.encoder import Encoder
+from contrastive.reporting.maps import FeatureMap, map_page, map_picture
+from contrastive.reporting.wording import counted, percent
+from contrastive.run import check_free
+from contrastive.training.views import AugmentConfig
+
+_TITLES = {"pca": "PCA", "tsne": "t-SNE", "attention-pca": "Attention + PCA", "attention-tsne": "Attention + t-SNE"}
+_FEWEST = 4
+
+
+def check(method: str, source: Source, out: Path, overwrite: bool) -> None:
+    """Fail before the images are encoded, if a map could not be made or written."""
+    if method.endswith("tsne"):
+        require_tsne()
+    if out.resolve().is_relative_to(source.origin):
+        raise UserError(f"the map {out.with_suffix('.png')} would become one of the images; choose an --out elsewhere")
+    for suffix in (".png", ".html"):
+        check_free(out.with_suffix(suffix), overwrite)
+
+
+def reducer(method: str, dimensions: int, seed: int = 0) -> AttentionPCA | AttentionTSNE:
+    plain = {} if method.startswith("attention") else {"steps": 0}
+    return (AttentionTSNE if method.endswith("tsne") else AttentionPCA)(dimensions, random_state=seed, **plain)
+
+
+def held_out_knn(coordinates: np.ndarray, labels: np.ndarray, splits: Splits) -> float:
+    """The accuracy on the test images of a vote among the nearest labelled training images."""
+    voters = KNeighborsClassifier(min(K, len(splits.train))).fit(coordinates[splits.train], labels[splits.train])
+    return voters.score(coordinates[splits.test], labels[splits.test])
+
+
+def map_images(
+    context: Context,
+    encoder: Encoder,
+    history: History,
+    images: ImageSet,
+    method: str,
+    dimensions: int,
+    seed: int,
+    out: Path,
+) -> None:
+    """Fit on the training images alone, place the others, and write `out` with a picture and a page beside it."""
+    splits, everything = split(images, history), np.arange(len(images.names))
+    fitted = np.isin(everything, splits.pretrain) if len(splits.pretrain) else np.ones(len(everything), bool)
+    if fitted.sum() < max(_FEWEST, dimensions) or encoder.width < dimensions:
+        raise UserError(
+            f"a map in {dimensions} dimensions needs as many features and at least {max(_FEWEST, dimensions)} training "
+            f"images, but there are {encoder.width} and {fitted.sum()}"
+        )
+    with context.terminal.progress("Embedding") as advance:
+        features = extract_features(encoder, images, everything, context.accelerator, advance).float().numpy()
+    model, views = reducer(method, dimensions, seed), None
+    if model.steps and not len(splits.train):
+        with context.terminal.progress("Encoding views") as advance:
+            augment = AugmentConfig().for_maps(images.size, context.accelerator.device)
+            views = extract_features(encoder, images, everything[fitted], context.accelerator, advance, augment).float()
+
+    def work() -> None:
+        context.terminal.say(f"Fitting {_TITLES[method]} to {counted(fitted.sum(), 'image')}")
+        coordinates = np.empty((len(features), dimensions), np.float32)
+        coordinates[fitted] = model.fit_transform(features[fitted], images.labels[fitted], views=views)
+        if not fitted.all():
+            coordinates[~fitted] = model.transform(features[~fitted])
+        notes = _notes(images, splits, coordinates, bool(model.steps))
+        drawn = FeatureMap(f"{_TITLES[method]} of {images.name}", images, coordinates[:, :2], fitted, notes)
+        labels = np.array([*images.classes, ""])[images.labels]
+        arrays = {"features": features, "coordinates": coordinates, "labels": labels, "fitted": fitted}
+        with replacing(out) as file:
+            np.savez(
+                file,
+                paths=np.array(images.names),
+                **arrays,
+                **({"weights": model.feature_weights(features)} if model.steps else {}),
+            )
+        write_whole(out.with_suffix(".png"), map_picture(drawn))
+        write_whole(out.with_suffix(".html"), map_page(drawn))
+        context.terminal.say(*notes, f"Coordinates of {counted(len(features), 'image')}: {out}")
+        context.terminal.say(f"Map: {out.with_suffix('.png')}, {out.with_suffix('.html')}")
+
+    context.on_main(work)
+
+
+def _notes(images: ImageSet, splits: Splits, coordinates: np.ndarray, weighted: bool) -> list[str]:
+    notes = []
+    if weighted and len(splits.train):
+        notes.append("The weights were trained on the training images' labels, so judge by the held-out images.")
+    if images.targets is not None:
+        notes.append("Each image stands for the rarest of its labels.")
+    elif len(splits.test):
+        accuracy = percent(held_out_knn(coordinates, images.labels, splits))
+        notes.append(f"kNN accuracy in the map, on {counted(len(splits.test), 'held-out image')}: {accuracy}.")
+    return notes

@@ -1,0 +1,143 @@
+"""Fitting, storing and showing a run's head, for `probe` and for the stage of `pretrain` that follows training."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from contrastive.commands.context import Context
+from contrastive.data.images import ImageSet
+from contrastive.data.splits import Splits
+from contrastive.errors import UserError
+from contrastive.evaluation import multi_label
+from contrastive.evaluation.multi_label import GraphConfig, HeadKind, MultiLabelResult
+from contrastive.evaluation.multi_label_fit import MultiLabelFit
+from contrastive.evaluation.probe import LabelledFeatures, ProbeResult, probe_classes
+from contrastive.models.classifier import Classifier
+from contrastive.models.encoder import Encoder
+from contrastive.models.label_graph import GraphHead
+from contrastive.models.label_names import embed_names, meaningless
+from contrastive.reporting.graph_picture import graph_picture
+from contrastive.reporting.tracking import Tracker
+from contrastive.run import Run
+from contrastive.training.views import AugmentConfig
+
+R = TypeVar("R", ProbeResult, MultiLabelResult)
+
+
+@dataclass(frozen=True)
+class HeadRecipe:
+    """How a head is to be fitted. `views` and `kind` may be left to the defaults."""
+
+    augment: AugmentConfig
+    views: int | None
+    kind: HeadKind | None
+    seed: int
+    graph: GraphConfig = field(default_factory=GraphConfig)
+
+
+class ProbeStage:
+    """A probe whose labels have been checked and, for a graph head, embedded."""
+
+    def __init__(self, context: Context, images: ImageSet, splits: Splits, recipe: HeadRecipe) -> None:
+        self.context, self.images, self.splits, self.recipe = context, images, splits, recipe
+        self.classes, self.names = probe_classes(images, splits), None
+        self.kind: HeadKind = recipe.kind or ("linear" if images.targets is None else "gat")
+        if images.targets is None and self.kind != "linear":
+            raise UserError(f"--head {self.kind} needs multi-label data, but each image of {images.name} has one label")
+        if images.targets is not None:
+            tested = (images.targets_among(self.classes, splits.test) == 1).any(axis=0)
+            self._mention("Left out, as no training image has them", sorted({*images.classes} - {*self.classes}))
+            self._mention("Not scored, as no test image has them", np.array(self.classes)[~tested].tolist())
+        if self.kind != "linear":
+            self.names = self._embedded_names()
+
+    def carry_out(self, run: Run, tracker: Tracker, untrained: Encoder | None = None) -> ProbeResult | MultiLabelResult:
+        """Probe the run's encoder, and the `untrained` one beside it; store and show the result."""
+        used = [name for name in self.recipe.augment.in_use() if self.recipe.views != 0 and name != "crop"]
+        baseline = self._baseline(untrained) if untrained else None
+        features = self._features(run.encoder(), "Probing")
+        if self.images.targets is None:
+            fit = features.fit()
+            result = replace(features.scores(fit), untrained_accuracy=baseline, few_labels=features.few_labels())
+            return store(
+                self.context, run, tracker, features, Classifier(features.encoder, fit.head, self.classes), result, used
+            )
+
+        fitted, scores = self._multi_label(features)
+        classifier = Classifier(features.encoder, fitted.head, self.classes, fitted.thresholds)
+        scores = replace(scores, untrained_mean_average_precision=baseline)
+        scores = store(self.context, run, tracker, features, classifier, scores, used)
+        if isinstance(head := fitted.maker, GraphHead):
+            self.context.on_main(lambda: self._save_graph(run, head))
+        return scores
+
+    def _features(self, encoder: Encoder, title: str) -> LabelledFeatures:
+        with self.context.terminal.progress(title) as advance:
+            features = LabelledFeatures(encoder, self.images, self.splits, self.context.accelerator, advance)
+        with self.context.terminal.progress("Encoding views") as advance:
+            features.add_views(self.recipe.augment.for_head(self.images.size), self.recipe.views, advance)
+        return features
+
+    def _baseline(self, untrained: Encoder) -> float:
+        features = self._features(untrained, "Probing the untrained encoder")
+        if self.images.targets is None:
+            return features.accuracy(features.fit().head)
+        return self._multi_label(features)[1].mean_average_precision
+
+    def _multi_label(self, features: LabelledFeatures) -> tuple[MultiLabelFit, MultiLabelResult]:
+        make = multi_label.head_maker(self.kind, features, self.names, self.recipe.graph)
+        fitted = multi_label.fit(features, make, self.recipe.seed)
+        return fitted, multi_label.scores(features, fitted, self.kind)
+
+    def _embedded_names(self) -> Tensor | None:
+        """A graph head that was not asked for gives way to the linear one, if there is no language model to be had."""
+        try:
+            names = self.context.on_main(lambda: embed_names(self.classes, self.recipe.graph.language_model))
+        except UserError as error:
+            if self.recipe.kind or self.recipe.graph != GraphConfig():
+                raise
+            self.kind = "linear"
+            self.context.terminal.say(f"Using the linear head, since {error}")
+            return None
+        self._mention("Given random vectors, as their names say nothing", meaningless(self.classes))
+        return names
+
+    def _save_graph(self, run: Run, head: GraphHead) -> None:
+        vectors, coefficients = (each.detach().numpy() for each in head.label_vectors())
+        arrays = {"classes": self.classes, "names": self.names, "graph": head.graph, "coefficients": coefficients}
+        picture = run.save_label_graph(
+            arrays | {"vectors": vectors}, graph_picture(self.classes, coefficients.mean(axis=0))
+        )
+        self.context.terminal.say(f"Label graph: {picture}")
+
+    def _mention(self, fact: str, labels: list[str]) -> None:
+        if labels:
+            self.context.terminal.say(f"{fact}: {', '.join(labels[:12])}{', ...' * (len(labels) > 12)}")
+
+
+def store(
+    context: Context,
+    run: Run,
+    tracker: Tracker,
+    features: LabelledFeatures,
+    classifier: Classifier,
+    result: R,
+    augmentations: Sequence[str] = (),
+) -> R:
+    """Store a head with its scores and the images behind it, and show the scores."""
+    identities, splits = features.images.identities, features.splits
+    history, test = run.provenance().history, identities[splits.test]
+    result = replace(result, test_images_pretrained_on=int(np.isin(test, history.pretrained).sum()))
+
+    def save() -> None:
+        fitted = identities[np.union1d(splits.train, splits.validation)]
+        run.save_history(replace(history, fitted=fitted, held_out=test))
+        run.save_head(classifier, asdict(result), list(augmentations))
+
+    context.on_main(save)
+    context.terminal.show_probe(result)
+    tracker.log_probe(result)
+    return result

@@ -1,0 +1,71 @@
+"""Reading several labels for an image from a CSV's cells: a list in one column, or a 0/1 column for each label."""
+
+import re
+from collections import Counter
+
+from contrastive.data.source import Tags
+from contrastive.errors import UserError
+
+NO_TAGS = "[]"
+"""The list of an image that has none of the labels. An empty cell is an unlabelled image."""
+_YES, _NO = ("1", "1.0", "1,0", "true", "yes", "y", "x"), ("0", "0.0", "0,0", "false", "no", "n")
+_SEPARATOR = re.compile(r"[,;|\n]")
+
+
+def split_lists(cells: list[str], title: str, file: object) -> list[list[str]] | None:
+    """The labels in each cell of a column, or None if every cell is one class's name, however it is punctuated.
+
+    Cells are lists if their parts recur in other company. Under the title `tags` they always are; under `class` never.
+    """
+    if title not in ("label", "tag"):
+        return None
+    distinct = set(cells) - {"", NO_TAGS}
+    bracketed = all(cell[0] + cell[-1] == "[]" for cell in distinct)
+    punctuated = bracketed or (title == "label" and NO_TAGS in cells) or any(map(_SEPARATOR.search, distinct))
+
+    def parts(cell: str) -> list[str]:
+        words = _SEPARATOR.split(cell[1:-1] if bracketed else cell) if punctuated else cell.split()
+        return list(dict.fromkeys(filter(None, (word.strip().strip("'\"" * bracketed) for word in words))))
+
+    lists = {cell: parts(cell) for cell in distinct}
+    company = Counter(part for each in set(map(frozenset, lists.values())) for part in each)
+    if title == "label" and not punctuated and len(distinct) > len(company):
+        raise UserError(
+            f"the labels in {file} may be lists with spaces between them, such as {max(distinct, key=len)}: "
+            "call the column tags if they are, or class if each is one name"
+        )
+    is_listed = (
+        title == "tag"
+        or NO_TAGS in cells
+        or (bracketed and bool(distinct))
+        or (punctuated and max(company.values(), default=0) > 1)
+    )
+    return [lists.get(cell, []) for cell in cells] if is_listed else None
+
+
+def indicator_columns(columns: dict[str, list[str]], lines: list[int], file: object) -> list[str]:
+    """The titles of the columns that say yes or no."""
+    titles = []
+    for title, cells in columns.items():
+        filled = [(line, cell) for line, cell in zip(lines, cells, strict=True) if cell]
+        odd = [(line, cell) for line, cell in filled if cell.lower() not in _YES + _NO]
+        if odd and (len(odd) < len(filled) / 2 or all(cell == "-1" for _, cell in odd)):
+            line, cell = odd[0]
+            raise UserError(f"{file}, line {line}, has {cell} under {title}; use 1, 0 or, for not known, an empty cell")
+        if not odd:
+            titles.append(title)
+    return titles if sum(any(columns[title]) for title in titles) > 1 else []
+
+
+def read_indicators(columns: dict[str, list[str]]) -> list[Tags | None]:
+    """Each row's labels; None if all its cells are empty. Where no cell of the file says no, an empty one does."""
+    says_no = any(cell.lower() in _NO for cells in columns.values() for cell in cells)
+    return [
+        Tags(
+            tuple(title for title, cell in zip(columns, row, strict=True) if cell.lower() in _YES),
+            tuple(title for title, cell in zip(columns, row, strict=True) if says_no and not cell),
+        )
+        if any(row)
+        else None
+        for row in zip(*columns.values(), strict=True)
+    ]

@@ -1,0 +1,47 @@
+"""Finding the images and labels of a folder laid out like PASCAL VOC."""
+
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+
+from contrastive.data.folders import file_source, walk
+from contrastive.data.source import Entry, Part, Source, Tags
+from contrastive.errors import UserError
+
+_LISTS, _IMAGES = "ImageSets/Main", "JPEGImages"
+_PARTS: dict[str, Part] = {"trainval": "train", "train": "train", "val": "validation", "test": "test"}
+"""Later ones overrule trainval."""
+
+
+def voc_root(folder: Path) -> Path | None:
+    """The folder, or the one inside it as in VOCdevkit, that has VOC's layout."""
+    roots = [place for place in (folder, *folder.glob("VOC*"), *folder.glob("VOC*/VOC*")) if (place / _LISTS).is_dir()]
+    if len(roots) > 1:
+        raise UserError(f"{folder} holds several VOC data sets; give one of them, such as {min(roots)}")
+    return roots[0] if roots and (roots[0] / _IMAGES).is_dir() else None
+
+
+def read_voc(root: Path, origin: Path) -> Source:
+    """Each CLASS_SPLIT.txt says of every image 1 (present), -1 (absent) or 0 (only difficult instances)."""
+    marks: dict[str, dict[str, str]] = defaultdict(dict)
+    parts: dict[str, Part] = {}
+    for split, part in _PARTS.items():
+        for file in sorted((root / _LISTS).glob(f"[!.]*_{split}.txt")):
+            for number, line in enumerate(file.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1):
+                match line.split():
+                    case [stem, "1" | "0" | "-1" as mark]:
+                        marks[stem][file.name.removesuffix(f"_{split}.txt")], parts[stem] = mark, part
+                    case [_, *_]:
+                        raise UserError(f"{file}, line {number}, must hold an image's name and 1, 0 or -1")
+    if not marks:
+        raise UserError(f"{root / _LISTS} has no lists such as dog_train.txt")
+    files = {PurePosixPath(name).stem: (name, version) for name, version in sorted(walk(root / _IMAGES))}
+    names = sorted({name for said in marks.values() for name in said})
+    entries, versions = [], []
+    for stem, said in sorted(marks.items()):
+        name, version = files.get(stem, (f"{stem}.jpg", 0))
+        tags = Tags(*(tuple(each for each in names if said.get(each, "0") == mark) for mark in ("1", "0")))
+        entries.append(Entry((root / _IMAGES / name).relative_to(origin).as_posix(), None, parts[stem], tags=tags))
+        versions.append(version)
+    unlisted = len(files.keys() - marks.keys())
+    notes = [f"Left out {unlisted:,} images that no list names, as they may be test images"] * bool(unlisted)
+    return file_source(origin, origin.resolve(), entries, versions, notes, tuple(names))
