@@ -9,7 +9,20 @@ from typing import Any
 
 from contrastive.errors import UserError
 
-COMMANDS = ("pretrain", "probe", "finetune", "robustness", "sweep", "compare", "predict", "embed", "export", "preview")
+COMMANDS = (
+    "pretrain",
+    "probe",
+    "finetune",
+    "robustness",
+    "sweep",
+    "compare",
+    "predict",
+    "embed",
+    "export",
+    "preview",
+    "dictionary",
+    "match",
+)
 
 _HOMES = {
     **{name: f"commands.{command}" for command in COMMANDS for name in (command, f"{command.title()}Config")},

@@ -18,7 +18,7 @@ from contrastive.errors import UserError
 T = TypeVar("T")
 
 _LENGTHS = {"epochs", "minutes"}
-_POSITIONAL = "runs"
+_POSITIONAL = {"runs": "RUN", "pair": "IMAGE"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -108,8 +108,8 @@ def _add_flag(parser: argparse.ArgumentParser, key: str, info: FieldInfo) -> Non
         " Required." if info.is_required() else f" Default: {shown}." * bool(shown is not None and shown is not False)
     )
     origin, options = typing.get_origin(info.annotation), typing.get_args(info.annotation)
-    if key == _POSITIONAL:
-        parser.add_argument(key, nargs="*", default=[], metavar="RUN", help=text)
+    if key in _POSITIONAL:
+        parser.add_argument(key, nargs="*", default=[], metavar=_POSITIONAL[key], help=text)
     elif bool in (info.annotation, *options):
         parser.add_argument(_flag(key), dest=key, nargs="?", const="true", metavar="true|false", help=text)
         parser.add_argument(

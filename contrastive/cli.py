@@ -22,6 +22,8 @@ _USAGE = """usage: contrastive COMMAND [--config FILE.yaml] [options]
   embed       Write each image's features to a file; with --reduce, a map of them too
   export      Write the model as ONNX, or its backbone as safetensors
   preview     Draw originals, attention maps, erased regions and both training views
+  dictionary  Learn a sparse-coding encoder, with no labels and no back-propagation
+  match       Match the keypoints of two images, and find the homography between them
 
 `contrastive COMMAND --help` lists a command's options."""
 

@@ -6,10 +6,13 @@ from pathlib import Path
 import torch
 
 from contrastive.data.decode import native_size
+from contrastive.data.rgbd import with_depth
 from contrastive.data.source import Source
+from contrastive.errors import UserError
 from contrastive.hardware import seeded
 from contrastive.models.classifier import Classifier
-from contrastive.models.encoder import SMALL, Architecture, Encoder, Pooling
+from contrastive.models.encoder import SMALL, Encoder
+from contrastive.models.interface import Architecture, ImageEncoder, Pooling
 from contrastive.run import Provenance, Run
 
 HUB = "timm:"
@@ -46,9 +49,12 @@ class EncoderSource:
         return None
 
     def default_size(self, source: Source, device: torch.device) -> int:
-        """Its own size, or else the images' size, as far as the hardware can afford it."""
-        largest = 64 if device.type == "cpu" else 224
-        return self.own_size() or max(32, min(8 * round(native_size(source) / 8), largest))
+        """Its own size, or else the images'."""
+        return self.own_size() or own_size_of(source, device)
+
+    def paired(self, source: Source) -> Source:
+        """The source with its depth files, if the encoder takes depth."""
+        return with_depth(source, self.run.architecture().depth if self.run else None)
 
     def training_size(self, source: Source, device: torch.device) -> int:
         """The default size, unless a CPU would spend most of its time on enlarging small images for hub weights."""
@@ -62,7 +68,16 @@ class EncoderSource:
             return self.run.provenance()
         return Provenance(augmentations=None if self.from_hub else [])
 
-    def load(self, image_size: int, seed: int = 0, attention: bool = True, pooling: Pooling = "average") -> Encoder:
+    def network(self, image_size: int, seed: int = 0, attention: bool = True, pooling: Pooling = "average") -> Encoder:
+        """The encoder, which must be one that can be trained."""
+        encoder = self.load(image_size, seed, attention, pooling)
+        if not isinstance(encoder, Encoder):
+            raise UserError(f"{self.name} is a sparse-coding encoder, which cannot be trained further; use probe")
+        return encoder
+
+    def load(
+        self, image_size: int, seed: int = 0, attention: bool = True, pooling: Pooling = "average"
+    ) -> ImageEncoder:
         """The encoder, in eval mode. A run keeps the attention and the pooling that it was trained with."""
         if self.run:
             encoder = self.run.encoder()
@@ -81,7 +96,12 @@ class EncoderSource:
             return Encoder(architecture, download=self.from_hub).eval()
 
 
-def load_encoder(name: str | Path, image_size: int | None = None) -> Encoder:
+def own_size_of(source: Source, device: torch.device) -> int:
+    """The images' size, as far as the hardware can afford it."""
+    return max(32, min(8 * round(native_size(source) / 8), 64 if device.type == "cpu" else 224))
+
+
+def load_encoder(name: str | Path, image_size: int | None = None) -> ImageEncoder:
     """The encoder that `name` stands for: an `nn.Module` in eval mode, with `.image_size`.
 
     Args:

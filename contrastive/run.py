@@ -19,11 +19,13 @@ import yaml
 from filelock import FileLock, Timeout
 from torch import nn
 
+from contrastive.classical.sparse_encoder import SPARSE, SparseEncoder
 from contrastive.data.splits import History
 from contrastive.errors import UserError
 from contrastive.files import replacing, write_whole
 from contrastive.models.classifier import Classifier, RootedLinear
-from contrastive.models.encoder import Architecture, Encoder
+from contrastive.models.encoder import Encoder
+from contrastive.models.interface import Architecture, ImageEncoder
 
 FORMAT = 1
 
@@ -205,14 +207,15 @@ class Run:
         with np.load(self.folder / _HISTORY) as arrays:
             return Provenance(augmentations, History(**arrays))
 
-    def save_encoder(self, encoder: Encoder) -> None:
+    def save_encoder(self, encoder: ImageEncoder) -> None:
         _write_weights(self.folder / _ENCODER, encoder)
 
     def architecture(self) -> Architecture:
         return Architecture(**self._manifest()["architecture"])
 
-    def encoder(self) -> Encoder:
-        encoder = Encoder(self.architecture())
+    def encoder(self) -> ImageEncoder:
+        architecture = self.architecture()
+        encoder = SparseEncoder(architecture) if architecture.backbone == SPARSE else Encoder(architecture)
         if not self.has_encoder():
             raise UserError(f"{self.folder} has no encoder yet; finish its training with --resume")
         encoder.load_state_dict(self._weights(_ENCODER))

@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-STUDIES = ("erasure", "ablation", "supervised")
+STUDIES = ("erasure", "ablation", "supervised", "heads", "maps")
 
 
 def main() -> None:

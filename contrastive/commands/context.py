@@ -57,14 +57,13 @@ class DataCommandConfig(ImagesConfig):
 
 
 @settings
-class LearningConfig(DataCommandConfig):
+class SplitConfig(DataCommandConfig):
     split_seed: Seed = 0
     """Seed of the test and validation shares, where the data has none."""
     split_like: Path | None = None
     """Hold out the same test images as this run, so that the two can be compared."""
     overwrite: bool = False
     """Replace what the run folder holds."""
-    wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def splits(self, images: ImageSet, history: History) -> Splits:
         """Split the images for an encoder with `history`."""
@@ -74,6 +73,11 @@ class LearningConfig(DataCommandConfig):
         if self.split_like and set(images.identities[splits.test]) != set(history.held_out):
             raise UserError(f"{images.name} does not give the test images that {self.split_like} held out")
         return splits
+
+
+@settings
+class LearningConfig(SplitConfig):
+    wandb: WandbConfig = field(default_factory=WandbConfig)
 
 
 def plain(config: object) -> dict[str, Any]:

@@ -45,8 +45,8 @@ def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
     context, out = Context(config.hardware), config.out.expanduser()
     context.on_main(lambda: check_free(out, config.overwrite))
-    source = find_images(config.data, config.labels) if config.reduce else find_every_image(config.data)
     origin = EncoderSource(config.encoder)
+    source = origin.paired(find_images(config.data, config.labels) if config.reduce else find_every_image(config.data))
     encoder = origin.load(config.image_size or origin.default_size(source, context.accelerator.device))
     if config.reduce:
         from contrastive.commands import mapping  # Importing scikit-learn takes a second.

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import safetensors.torch
 
+from contrastive.errors import UserError
 from contrastive.files import write_whole
 from contrastive.models.encoder import SMALL, Encoder
 from contrastive.models.to_onnx import to_onnx
@@ -28,7 +29,9 @@ def export(config: ExportConfig) -> Path:
     """Write the file, and say how to use it."""
     run, out = Run(config.model), config.out.expanduser()
     check_free(out, config.overwrite)
-    content, lines = _whole(run) if out.suffix.lower() == ".onnx" else _backbone(run.encoder(), out)
+    if not isinstance(encoder := run.encoder(), Encoder):
+        raise UserError(f"{config.model} has a sparse-coding encoder, which runs only in this package")
+    content, lines = _whole(run) if out.suffix.lower() == ".onnx" else _backbone(encoder, out)
     write_whole(out, content)
     Terminal().say(*lines, f"Exported: {config.out}")
     return config.out

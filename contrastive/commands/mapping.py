@@ -14,7 +14,7 @@ from contrastive.evaluation.features import extract_features
 from contrastive.evaluation.knn import K
 from contrastive.evaluation.projections import AttentionPCA, AttentionTSNE, require_tsne
 from contrastive.files import replacing, write_whole
-from contrastive.models.encoder import Encoder
+from contrastive.models.interface import ImageEncoder
 from contrastive.reporting.maps import FeatureMap, map_page, map_picture
 from contrastive.reporting.wording import counted, percent
 from contrastive.run import check_free
@@ -47,7 +47,7 @@ def held_out_knn(coordinates: np.ndarray, labels: np.ndarray, splits: Splits) ->
 
 def map_images(
     context: Context,
-    encoder: Encoder,
+    encoder: ImageEncoder,
     history: History,
     images: ImageSet,
     method: str,
@@ -80,14 +80,11 @@ def map_images(
         notes = _notes(images, splits, coordinates, bool(model.steps))
         drawn = FeatureMap(f"{_TITLES[method]} of {images.name}", images, coordinates[:, :2], fitted, notes)
         labels = np.array([*images.classes, ""])[images.labels]
-        arrays = {"features": features, "coordinates": coordinates, "labels": labels, "fitted": fitted}
+        arrays: dict = {"features": features, "coordinates": coordinates, "labels": labels, "fitted": fitted}
+        if model.steps:
+            arrays["weights"] = model.feature_weights(features)
         with replacing(out) as file:
-            np.savez(
-                file,
-                paths=np.array(images.names),
-                **arrays,
-                **({"weights": model.feature_weights(features)} if model.steps else {}),
-            )
+            np.savez(file, paths=np.array(images.names), **arrays)
         write_whole(out.with_suffix(".png"), map_picture(drawn))
         write_whole(out.with_suffix(".html"), map_page(drawn))
         context.terminal.say(*notes, f"Coordinates of {counted(len(features), 'image')}: {out}")

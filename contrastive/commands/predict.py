@@ -16,6 +16,7 @@ from scipy.special import expit, softmax
 from contrastive.commands.context import Context, ImagesConfig
 from contrastive.data.decode import skipping
 from contrastive.data.images import find_every_image
+from contrastive.data.rgbd import with_depth
 from contrastive.data.table import FORMULA_SIGNS
 from contrastive.data.tag_cells import NO_TAGS
 from contrastive.evaluation.streaming import Stream
@@ -42,7 +43,7 @@ def predict(config: PredictConfig) -> Path:
     context = Context(replace(config.hardware, precision="fp32") if exact else config.hardware)
     out, classifier = config.out.expanduser(), Run(config.model).classifier()
     context.on_main(lambda: check_free(out, config.overwrite))
-    source = find_every_image(config.data)
+    source = with_depth(find_every_image(config.data), classifier.encoder.architecture.depth)
     stream = Stream(classifier, source, context.accelerator)
     with (
         replacing(out) if context.accelerator.is_main_process else nullcontext(BytesIO()) as file,

@@ -1,4 +1,4 @@
-"""Draw originals, attention maps, erased regions and both training views."""
+"""Draw originals, attention maps, erased regions and both training views; for a sparse coder, what it is given."""
 
 from dataclasses import field, replace
 from pathlib import Path
@@ -11,14 +11,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from augment.crop import resample
+from contrastive.classical.channels import channels
+from contrastive.classical.foreground import prepare
+from contrastive.classical.sparse_encoder import SparseEncoder
 from contrastive.commands.context import Context, DataCommandConfig
 from contrastive.data.decode import decode_many
 from contrastive.data.images import find_images
+from contrastive.data.rgbd import read_depth
 from contrastive.errors import UserError
 from contrastive.files import replacing
 from contrastive.hardware import seeded
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import SMALL
+from contrastive.models.interface import ImageEncoder
 from contrastive.reporting.pictures import contact_sheet, with_attention
 from contrastive.settings import ImageSize, Seed, settings, with_suffix
 from contrastive.training.views import AugmentConfig
@@ -42,33 +47,23 @@ class PreviewConfig(DataCommandConfig):
 def preview(config: PreviewConfig) -> Path:
     """Write the picture. If erasure is on at all, it is shown on every image."""
     context = Context(config.hardware)
-    source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
+    origin = EncoderSource(config.encoder)
+    source = origin.paired(find_images(config.data, config.labels))
     if config.out.expanduser().resolve().is_relative_to(source.origin):
         raise UserError(f"{config.out} would become one of the images; choose an --out outside {config.data}")
     size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder = origin.load(size, config.seed)
     chosen = np.random.default_rng(config.seed).permutation(len(source.entries))[: 4 * config.count].tolist()
     pixels, _, faults = decode_many(source, chosen, size)
-    images = torch.from_numpy(pixels[[number not in faults for number in chosen]][: config.count]) / 255
+    shown = [row for row, number in enumerate(chosen) if number not in faults][: config.count]
+    images = torch.from_numpy(pixels[shown]) / 255
     if not len(images):
         raise UserError(f"cannot read {source.entries[chosen[0]].name} in {source.origin}: {faults[chosen[0]]}")
 
-    augment = config.augment.with_defaults(size, encoder.architecture.from_hub)
-    views = replace(augment, erasure=replace(augment.erasure, p=float(augment.erasure.p > 0))).views(size)
-    with seeded(config.seed), torch.no_grad():
-        anchor = views.anchor(images, augment.view_size(size))
-        maps = encoder.attention_map(anchor.images)
-        partner = views.partner(images, anchor, maps)
-        crops = resample(images, partner.boxes, anchor.images.shape[-1])
-        erased = F.interpolate(partner.erased[:, None].float(), crops.shape[-2:], mode="nearest-exact")
-        rows = {
-            "Original": images,
-            "Its attention": _overlaid(images, encoder.attention_map(images)),
-            "Anchor view": anchor.images,
-            "Its attention,\ncarried to the\npartner's crop": _overlaid(crops, partner.attention),
-            "Erased region": crops.lerp(torch.tensor([1.0, 0, 0.3])[:, None, None], 0.65 * erased),
-            "Partner view": partner.images,
-        }
+    if isinstance(encoder, SparseEncoder):
+        rows = _coder_rows(encoder, images, *read_depth(source, [chosen[row] for row in shown], size))
+    else:
+        rows = _training_rows(config, encoder, images)
     with replacing(config.out.expanduser()) as file:
         contact_sheet(rows).save(file, "png")
     if origin.untrained:
@@ -77,6 +72,38 @@ def preview(config: PreviewConfig) -> Path:
         )
     context.terminal.say(f"Preview: {config.out}")
     return config.out
+
+
+def _training_rows(config: PreviewConfig, encoder: ImageEncoder, images: Tensor) -> dict[str, Tensor]:
+    size = encoder.image_size
+    augment = config.augment.with_defaults(size, encoder.architecture.from_hub)
+    views = replace(augment, erasure=replace(augment.erasure, p=float(augment.erasure.p > 0))).views(size)
+    with seeded(config.seed), torch.no_grad():
+        anchor = views.anchor(images, augment.view_size(size))
+        maps = encoder.attention_map(anchor.images)
+        partner = views.partner(images, anchor, maps)
+        crops = resample(images, partner.boxes, anchor.images.shape[-1])
+        erased = F.interpolate(partner.erased[:, None].float(), crops.shape[-2:], mode="nearest-exact")
+        return {
+            "Original": images,
+            "Its attention": _overlaid(images, encoder.attention_map(images)),
+            "Anchor view": anchor.images,
+            "Its attention,\ncarried to the\npartner's crop": _overlaid(crops, partner.attention),
+            "Erased region": crops.lerp(torch.tensor([1.0, 0, 0.3])[:, None, None], 0.65 * erased),
+            "Partner view": partner.images,
+        }
+
+
+def _coder_rows(encoder: SparseEncoder, images: Tensor, depth: Tensor | None = None) -> dict[str, Tensor]:
+    (smooth, mask), unused = prepare(images), "" if encoder.config.foreground else "\n(not in use)"
+    rows = {"Original": images, "Median filter" + unused: smooth, "Foreground" + unused: smooth * (0.2 + 0.8 * mask)}
+    if depth is not None:
+        planes = channels(images, depth)
+        rows["Depth"] = (
+            0.5 - planes["depth"] / planes["depth"].abs().amax((2, 3), True).clamp(min=1e-6) / 2
+        ).expand_as(images)
+        rows["Surface normals"] = (planes["normals"] + 1) / 2
+    return rows
 
 
 def _overlaid(images: Tensor, maps: Tensor) -> Tensor:

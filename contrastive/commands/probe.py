@@ -37,7 +37,8 @@ class ProbeConfig(LearningConfig):
 def probe(config: ProbeConfig) -> ProbeResult | MultiLabelResult:
     """Fit a head, score it on the test images, and write a run folder with the classifier."""
     context = Context(config.hardware)
-    source, origin = find_images(config.data, config.labels), EncoderSource(config.encoder)
+    origin = EncoderSource(config.encoder)
+    source = origin.paired(find_images(config.data, config.labels))
     size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder, provenance = origin.load(size, config.seed), origin.provenance()
     images = context.load(source, size)

@@ -16,10 +16,9 @@ from contrastive.evaluation.multi_label import GraphConfig, HeadKind, MultiLabel
 from contrastive.evaluation.multi_label_fit import MultiLabelFit
 from contrastive.evaluation.probe import LabelledFeatures, ProbeResult, probe_classes
 from contrastive.models.classifier import Classifier
-from contrastive.models.encoder import Encoder
+from contrastive.models.interface import ImageEncoder
 from contrastive.models.label_graph import GraphHead
 from contrastive.models.label_names import embed_names, meaningless
-from contrastive.reporting.graph_picture import graph_picture
 from contrastive.reporting.tracking import Tracker
 from contrastive.run import Run
 from contrastive.training.views import AugmentConfig
@@ -54,7 +53,9 @@ class ProbeStage:
         if self.kind != "linear":
             self.names = self._embedded_names()
 
-    def carry_out(self, run: Run, tracker: Tracker, untrained: Encoder | None = None) -> ProbeResult | MultiLabelResult:
+    def carry_out(
+        self, run: Run, tracker: Tracker, untrained: ImageEncoder | None = None
+    ) -> ProbeResult | MultiLabelResult:
         """Probe the run's encoder, and the `untrained` one beside it; store and show the result."""
         used = [name for name in self.recipe.augment.in_use() if self.recipe.views != 0 and name != "crop"]
         baseline = self._baseline(untrained) if untrained else None
@@ -74,14 +75,14 @@ class ProbeStage:
             self.context.on_main(lambda: self._save_graph(run, head))
         return scores
 
-    def _features(self, encoder: Encoder, title: str) -> LabelledFeatures:
+    def _features(self, encoder: ImageEncoder, title: str) -> LabelledFeatures:
         with self.context.terminal.progress(title) as advance:
             features = LabelledFeatures(encoder, self.images, self.splits, self.context.accelerator, advance)
         with self.context.terminal.progress("Encoding views") as advance:
             features.add_views(self.recipe.augment.for_head(self.images.size), self.recipe.views, advance)
         return features
 
-    def _baseline(self, untrained: Encoder) -> float:
+    def _baseline(self, untrained: ImageEncoder) -> float:
         features = self._features(untrained, "Probing the untrained encoder")
         if self.images.targets is None:
             return features.accuracy(features.fit().head)
@@ -106,6 +107,8 @@ class ProbeStage:
         return names
 
     def _save_graph(self, run: Run, head: GraphHead) -> None:
+        from contrastive.reporting.graph_picture import graph_picture  # Importing it would delay every start.
+
         vectors, coefficients = (each.detach().numpy() for each in head.label_vectors())
         arrays = {"classes": self.classes, "names": self.names, "graph": head.graph, "coefficients": coefficients}
         picture = run.save_label_graph(

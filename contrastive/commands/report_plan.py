@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 from contrastive.commands.context import Context
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, find_images
+from contrastive.data.rgbd import with_depth
 from contrastive.data.source import Source
 from contrastive.data.splits import scored_images, stratified_sample
 from contrastive.errors import UserError
@@ -83,12 +84,14 @@ class Candidate:
     provenance: Provenance = field(default_factory=Provenance)
     probe: dict[str, Any] | None = None
     metrics: list[dict[str, Any]] = field(default_factory=list)
+    depth: tuple[str, str] | None = None
 
     @classmethod
     def of_run(cls, run: Run, context: Context) -> "Candidate":
         classifier = run.classifier()
         subject = Subject(classifier, classifier.classes, classifier.image_size, context.accelerator)
-        return cls(run.folder.resolve().name, subject, classifier.provenance, run.probe_scores(), run.metrics())
+        name, depth = run.folder.resolve().name, run.architecture().depth
+        return cls(name, subject, classifier.provenance, run.probe_scores(), run.metrics(), depth)
 
 
 class ReportPlan:
@@ -119,6 +122,8 @@ class ReportPlan:
             else None
         )
         self.baseline = Candidate.of_run(Run(config.baseline), context) if config.baseline else None
+        if self.baseline and self.baseline.depth != candidate.depth:
+            raise UserError("the baseline and the model must both take depth, or neither")
         if config.baseline:
             _check_baseline(Run(config.baseline), self.suite.images, self.suite.numbers)
 
@@ -145,7 +150,7 @@ class ReportPlan:
         return result
 
     def _clean_suite(self, source: Source, size: int) -> tuple[Suite, int]:
-        images = self.context.load(source, size)
+        images = self.context.load(with_depth(source, self.candidate.depth), size)
         numbers, copies = scored_images(images, self.candidate.provenance.history)
         truth = self.candidate.subject.truth(images, numbers)
         if truth.ndim == 2 and not (truth == 1).any():

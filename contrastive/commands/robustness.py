@@ -13,7 +13,7 @@ from contrastive.errors import UserError
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.subject import Subject
 from contrastive.reporting.tracking import WandbConfig
-from contrastive.run import Provenance, Run, StoredClassifier
+from contrastive.run import Run, StoredClassifier
 from contrastive.settings import settings
 
 
@@ -47,8 +47,9 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
         source = find_images(config.data, config.labels)
         classes = list(getattr(model, "classes", source.classes))
         size = getattr(model, "image_size", None) or config.image_size or native_size(source)
-        provenance = model.provenance if isinstance(model, StoredClassifier) else Provenance()
-        candidate = Candidate(type(model).__name__, Subject(model, classes, size, context.accelerator), provenance)
+        candidate = Candidate(type(model).__name__, Subject(model, classes, size, context.accelerator))
+        if isinstance(model, StoredClassifier):
+            candidate = replace(candidate, provenance=model.provenance, depth=model.encoder.architecture.depth)
     plan = ReportPlan(context, config, candidate, source)
     with (
         context.holding(config.out or config.model, f"{source.name}-report") as place,

@@ -12,7 +12,7 @@ from contrastive.commands.context import LearningConfig
 from contrastive.commands.report_plan import ReportConfig
 from contrastive.data import demo
 from contrastive.errors import UserError
-from contrastive.models.encoder import Pooling
+from contrastive.models.interface import Pooling
 from contrastive.settings import ImageSize, Seed, settings
 from contrastive.training.optimizers import OptimizerConfig
 from contrastive.training.views import AugmentConfig

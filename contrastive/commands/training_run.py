@@ -63,7 +63,7 @@ class TrainingRun(Generic[C]):
         self.source = find_images(config.data, config.labels)
         self.origin = EncoderSource(config.encoder) if config.encoder else EncoderSource.default(device)
         size = config.image_size or self.origin.training_size(self.source, device)
-        self.encoder = self.origin.load(size, config.seed, config.model.attention, config.model.pooling)
+        self.encoder = self.origin.network(size, config.seed, config.model.attention, config.model.pooling)
         self.inherited = self.origin.provenance()
         self.images = self.context.load(self.source, size)
         self.splits = config.splits(self.images, self.inherited.history)

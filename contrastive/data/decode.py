@@ -54,6 +54,18 @@ def decode(item: Path | Image.Image, size: int) -> tuple[np.ndarray, int]:
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)).transpose(2, 0, 1), identity
 
 
+def whole_picture(file: Path, longest_side: int) -> tuple[Image.Image, tuple[float, float]]:
+    """An upright RGB picture in its own shape, shrunk if need be, and by how much across and down."""
+    try:
+        with Image.open(file) as opened:
+            picture = to_rgb(opened)
+    except _DAMAGE as error:
+        raise UserError(f"cannot read {file}: {_cause(error, file)}") from error
+    width, height = picture.size
+    picture.thumbnail((longest_side, longest_side))
+    return picture, (width / picture.width, height / picture.height)
+
+
 def decode_many(source: Source, numbers: Sequence[int], size: int) -> tuple[np.ndarray, list[int], dict[int, str]]:
     """Decode entries in threads: their pixels (n, 3, size, size), their identities, and the faults by number."""
     pixels = np.zeros((len(numbers), 3, size, size), np.uint8)

@@ -16,6 +16,7 @@ from contrastive.data.decode import skipping
 from contrastive.data.folders import SUFFIXES, file_source, read_folder, version, walk
 from contrastive.data.layout import Labels
 from contrastive.data.listed import read_listed
+from contrastive.data.rgbd import depth_identities, read_depth
 from contrastive.data.source import Entry, Source
 from contrastive.data.voc import read_voc, voc_root
 from contrastive.errors import UserError
@@ -35,6 +36,7 @@ class ImageSet:
         identities: Numbers that only exact copies share.
         units: Numbers shared by the images that must stay on one side of a split: copies, and groups.
         read: The uint8 pixels (n, 3, size, size) of some images' numbers.
+        read_depth: Their depth (n, 1, size, size) for RGB-D, in a tuple that is otherwise empty.
         notes: What a user should know about how the images were read.
     """
 
@@ -47,8 +49,13 @@ class ImageSet:
     identities: np.ndarray
     units: np.ndarray
     read: Callable[[np.ndarray], Tensor]
+    read_depth: Callable[[np.ndarray], tuple[Tensor, ...]]
     notes: list[str]
     targets: np.ndarray | None = None
+
+    def inputs(self, numbers: np.ndarray, device: torch.device) -> tuple[Tensor, ...]:
+        """What an encoder takes for some images: their float RGB, and their depth if they have any."""
+        return self.read(numbers).to(device) / 255, *(depth.to(device) for depth in self.read_depth(numbers))
 
     def classes_of(self, numbers: np.ndarray) -> dict[str, int]:
         """The classes that some labelled images have, and how many have each."""
@@ -147,7 +154,10 @@ def load_images(source: Source, size: int, progress: Callable[[float], None] | N
     entries = [source.entries[number] for number in kept]
     classes = replace(source, entries=entries).classes
     position: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
-    labels, identities = np.array([position.get(entry.label, NO_LABEL) for entry in entries]), decoded.identities[kept]
+    labels, identities = (
+        np.array([position.get(entry.label, NO_LABEL) for entry in entries]),
+        (decoded.identities ^ depth_identities(source))[kept],
+    )
     targets = _targets(entries, position) if source.tag_names else None
     if targets is not None:
         rarest = np.where(targets == 1, (targets == 1).sum(axis=0), len(targets) + 1).argmin(axis=1)
@@ -166,6 +176,7 @@ def load_images(source: Source, size: int, progress: Callable[[float], None] | N
         identities=identities,
         units=_units(identities, [entry.group for entry in entries]),
         read=lambda numbers: torch.from_numpy(decoded.read(kept[numbers])),
+        read_depth=lambda numbers: read_depth(source, kept[numbers], size),
         notes=[*source.notes, *skipped, *torn],
         targets=targets,
     )

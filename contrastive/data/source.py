@@ -44,6 +44,7 @@ class Source:
         fetch: The file, or the picture itself, of an entry's number.
         notes: What a user should know about how the source was read.
         tag_names: For multi-label data, all labels, even those that no image has.
+        depth_files: For RGB-D, one for each entry.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Source:
     fetch: Callable[[int], Path | Image.Image]
     notes: tuple[str, ...] = ()
     tag_names: tuple[str, ...] = ()
+    depth_files: tuple[Path, ...] = ()
 
     @property
     def classes(self) -> list[str]:

@@ -75,5 +75,5 @@ def _failure(subject: Subject, suite: Suite, predictions: Predictions, row: int,
         clean=batch.pixels[0].cpu() / 255,
         clean_attention=batch.attention[0].cpu(),
         perturbed=perturbed[0].cpu(),
-        perturbed_attention=subject.attention(perturbed)[0].cpu(),
+        perturbed_attention=batch.subject.attention(perturbed)[0].cpu(),
     )

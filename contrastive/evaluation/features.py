@@ -78,11 +78,11 @@ def extract_features(
     frozen = frozen_copy(encoder, device)
 
     def encode(positions: np.ndarray) -> Tensor:
-        batch = images.read(numbers[positions]).to(device) / 255
+        batch, *depth = images.inputs(numbers[positions], device)
         if augment:
             with seeded(int(positions[0])), torch.autocast(device.type, enabled=False):
                 batch = augment(batch)
-        return frozen(batch).cpu()
+        return frozen(batch, *depth).cpu()
 
     with torch.no_grad(), accelerator.autocast():
         batches = in_batches(encode, len(numbers), inference_batch(images.size, device), accelerator, progress)

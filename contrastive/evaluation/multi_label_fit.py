@@ -75,7 +75,7 @@ def _train(maker: nn.Module, features: Tensor, targets: Tensor, penalty: float) 
     scale = ((deviation + 0.01 * deviation.mean()) * deviation.mean()).sqrt() + 1e-8
     values, present, known = values.sub_(mean).div_(scale), (targets == 1).float(), (targets >= 0).float()
     bias, unit = nn.Parameter(present.mean(dim=0).logit(1e-3)), len(mean) ** -0.5
-    groups = [{"params": maker.parameters(), "lr": maker.rate}, {"params": [bias], "lr": 0.1}]
+    groups: list[dict] = [{"params": maker.parameters(), "lr": maker.rate}, {"params": [bias], "lr": 0.1}]
     optimizer, steps = (
         torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True),
         max(_STEPS, _EPOCHS * len(values) // _BATCH),
@@ -92,7 +92,7 @@ def _train(maker: nn.Module, features: Tensor, targets: Tensor, penalty: float) 
         optimizer.step()
         schedule.step()
     weight = (maker() * unit / scale).detach()
-    head = (RootedLinear if maker.rooted else nn.Linear)(*weight.T.shape, device=weight.device)
+    head = (RootedLinear if maker.rooted else nn.Linear)(len(mean), len(bias), device=weight.device)
     head.load_state_dict({"weight": weight, "bias": bias - weight @ mean})
     return head.requires_grad_(False)
 

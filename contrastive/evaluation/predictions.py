@@ -62,9 +62,9 @@ def predict_suite(subject: Subject, suite: Suite, progress: Callable[[float], No
 
     def predict(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         batch = suite.batch(subject, positions)
-        best = [subject.answers(batch.pixels / 255)]
+        best = [batch.subject.answers(batch.pixels / 255)]
         for done, (make, severity) in enumerate(versions, 1):
-            best.append(subject.answers(make(batch, severity)))
+            best.append(batch.subject.answers(make(batch, severity)))
             if progress:
                 progress(
                     min(1, (positions[0] + len(positions) * accelerator.num_processes * done / len(versions)) / count)

@@ -16,7 +16,7 @@ from contrastive.evaluation.knn import knn_accuracy
 from contrastive.evaluation.logistic import Fit, fit_head
 from contrastive.evaluation.statistics import Interval, interval, macro_accuracy
 from contrastive.hardware import on_main
-from contrastive.models.encoder import Encoder
+from contrastive.models.interface import ImageEncoder
 
 _USUAL_VIEWS = 20_000
 
@@ -90,7 +90,7 @@ class LabelledFeatures:
 
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: ImageEncoder,
         images: ImageSet,
         splits: Splits,
         accelerator: Accelerator,
@@ -185,7 +185,9 @@ class LabelledFeatures:
         return self.features[rows, :width], self.labels[rows]
 
 
-def validation_knn(encoder: Encoder, images: ImageSet, splits: Splits, accelerator: Accelerator) -> dict[str, float]:
+def validation_knn(
+    encoder: ImageEncoder, images: ImageSet, splits: Splits, accelerator: Accelerator
+) -> dict[str, float]:
     """A quick check during training: kNN accuracy on some validation images, if they have one label each."""
     if not len(splits.validation) or images.targets is not None:
         return {}

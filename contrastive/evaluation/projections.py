@@ -33,7 +33,7 @@ class AttentionPCA(_Reducer):
         steps: Training steps of the network. With 0 this is plain PCA.
     """
 
-    def __init__(self, n_components: int = 2, steps: int = 300, random_state: Any = 0) -> None:
+    def __init__(self, n_components: int = 2, steps: int = 200, random_state: Any = 0) -> None:
         self.n_components = n_components
         self.steps = steps
         self.random_state = random_state
@@ -83,7 +83,7 @@ class AttentionTSNE(_Reducer):
         steps: Training steps of the network. With 0 this is plain t-SNE.
     """
 
-    def __init__(self, n_components: int = 2, perplexity: float = 30, steps: int = 300, random_state: Any = 0) -> None:
+    def __init__(self, n_components: int = 2, perplexity: float = 30, steps: int = 200, random_state: Any = 0) -> None:
         self.n_components = n_components
         self.perplexity = perplexity
         self.steps = steps

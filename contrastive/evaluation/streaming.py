@@ -9,10 +9,11 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from contrastive.data.decode import decode_many
+from contrastive.data.rgbd import read_depth
 from contrastive.data.source import Source
 from contrastive.evaluation.features import frozen_copy, in_batches, inference_batch
 from contrastive.models.classifier import Classifier
-from contrastive.models.encoder import Encoder
+from contrastive.models.interface import ImageEncoder
 
 
 class Stream:
@@ -22,7 +23,7 @@ class Stream:
         unreadable: Why an entry was left out, by its number, for as far as the stream has been read.
     """
 
-    def __init__(self, model: Encoder | Classifier, source: Source, accelerator: Accelerator) -> None:
+    def __init__(self, model: ImageEncoder | Classifier, source: Source, accelerator: Accelerator) -> None:
         self.model = frozen_copy(model, accelerator.device)
         self.source, self.accelerator = source, accelerator
         self.unreadable: dict[int, str] = {}
@@ -43,6 +44,8 @@ class Stream:
     def _run(self, first: int, positions: np.ndarray) -> tuple[list[int], Tensor, dict[int, str]]:
         numbers = (first + positions).tolist()
         pixels, _, faults = decode_many(self.source, numbers, self.model.image_size)
+        inputs = torch.from_numpy(pixels), *read_depth(self.source, numbers, self.model.image_size)
+        images, *depth = (each.to(self.accelerator.device) for each in inputs)
         with torch.no_grad(), self.accelerator.autocast():
-            outputs = self.model(torch.from_numpy(pixels).to(self.accelerator.device) / 255)
+            outputs = self.model(images / 255, *depth)
         return numbers, outputs.float().cpu(), faults

@@ -1,5 +1,7 @@
 """The classifier under test, behind one interface."""
 
+import copy
+
 import numpy as np
 import torch
 import xxhash
@@ -34,10 +36,17 @@ class Subject:
         self.image_size = image_size
         self.accelerator = accelerator
         self.batch_size = inference_batch(image_size, accelerator.device)
+        self.depth: list[Tensor] = []
+
+    def beside(self, depth: tuple[Tensor, ...]) -> "Subject":
+        """This subject for one batch, whose depth stays as it is while its colour is perturbed."""
+        bound, size = copy.copy(self), (self.image_size, self.image_size)
+        bound.depth = [F.interpolate(each.to(self.accelerator.device), size, mode="nearest-exact") for each in depth]
+        return bound
 
     def logits(self, images: Tensor) -> Tensor:
         """Logits (N, classes) of float images (N, 3, H, W) in [0, 1]."""
-        logits = self.model(self._fitted(images))
+        logits = self.model(self._fitted(images), *self.depth)
         if logits.shape != (len(images), len(self.classes)):
             raise UserError(
                 f"the model gives logits of shape {tuple(logits.shape)}, but there are {len(self.classes)} classes"
@@ -69,7 +78,7 @@ class Subject:
         the probability of its prediction.
         """
         if hasattr(self.model, "attention_map"):
-            return self.model.attention_map(self._fitted(images))  # type: ignore[operator]
+            return self.model.attention_map(self._fitted(images), *self.depth)  # type: ignore[operator]
         whole, predicted = self.probabilities(images).max(dim=1, keepdim=True)
         cells = torch.eye(_CELLS**2, device=images.device).view(-1, 1, _CELLS, _CELLS)
         hidden = F.interpolate(cells, images.shape[-2:]).bool()

@@ -78,7 +78,9 @@ class Suite:
     def batch(self, subject: Subject, positions: np.ndarray) -> Batch:
         numbers, device = self.numbers[positions], subject.accelerator.device
         labels = torch.as_tensor(subject.truth(self.images, numbers), device=device)
-        return Batch(subject, positions, self.images.read(numbers).to(device), labels)
+        return Batch(
+            subject.beside(self.images.read_depth(numbers)), positions, self.images.read(numbers).to(device), labels
+        )
 
     def fingerprint(self) -> str:
         """Equal for two suites only if they hold the same images, with the same labels, perturbed alike."""

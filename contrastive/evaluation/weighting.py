@@ -42,9 +42,8 @@ def train_attention(features: Tensor, groups: Tensor, dimensions: int, steps: in
     """
     attention = FeatureAttention(features.flatten(0, 1))
     sharpness = nn.Parameter(torch.zeros(()))
-    optimizer = torch.optim.AdamW(
-        [{"params": attention.parameters()}, {"params": [sharpness], "lr": 0.03}], _RATE, fused=True
-    )
+    parameters: list[dict] = [{"params": attention.parameters()}, {"params": [sharpness], "lr": 0.03}]
+    optimizer = torch.optim.AdamW(parameters, _RATE, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, steps)
     axes = torch.randn(features.shape[2], dimensions)
     for step in range(steps):
@@ -53,10 +52,7 @@ def train_attention(features: Tensor, groups: Tensor, dimensions: int, steps: in
         centred = weighted - weighted.mean(dim=0)
         # The principal axes are followed from step to step by power iteration, and the gradient passes through it.
         for _ in range(1 if step else 10):
-            axes = _orthonormal(
-                centred.T @ (centred @ axes.detach()) / centred.square().sum().clamp(min=1e-20)
-                + 0.01 * axes.detach() / dimensions
-            )
+            axes = _next_axes(centred, axes.detach())
         loss = _neighbour_loss(centred @ axes, groups[rows].repeat_interleave(features.shape[1]), sharpness)
         optimizer.zero_grad()
         loss.backward()
@@ -65,8 +61,10 @@ def train_attention(features: Tensor, groups: Tensor, dimensions: int, steps: in
     return attention.eval().requires_grad_(False)
 
 
-def _orthonormal(axes: Tensor) -> Tensor:
-    return torch.linalg.qr(axes).Q
+def _next_axes(centred: Tensor, axes: Tensor) -> Tensor:
+    """A trace of the old axes keeps them independent where the rows span fewer directions."""
+    turned = centred.T @ (centred @ axes) / centred.square().sum().clamp(min=1e-20)
+    return torch.linalg.qr(turned + 0.01 * axes / axes.shape[1]).Q
 
 
 def _neighbour_loss(points: Tensor, groups: Tensor, sharpness: Tensor) -> Tensor:

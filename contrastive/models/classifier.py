@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from contrastive.models.encoder import Encoder
+from contrastive.models.interface import ImageEncoder
 
 
 class Classifier(nn.Module):
@@ -15,7 +15,7 @@ class Classifier(nn.Module):
     """
 
     def __init__(
-        self, encoder: Encoder, head: nn.Linear, classes: list[str], thresholds: list[float] | None = None
+        self, encoder: ImageEncoder, head: nn.Linear, classes: list[str], thresholds: list[float] | None = None
     ) -> None:
         super().__init__()
         self.encoder = encoder
@@ -24,14 +24,14 @@ class Classifier(nn.Module):
         self.thresholds = thresholds
         self.image_size = encoder.image_size
 
-    def forward(self, images: Tensor) -> Tensor:
-        features = self.encoder(images)
+    def forward(self, images: Tensor, *depth: Tensor) -> Tensor:
+        features = self.encoder(images, *depth)
         with torch.autocast(images.device.type, enabled=False):  # The head's large weights cancel: it needs fp32.
             return self.head(features.float())
 
-    def attention_map(self, images: Tensor) -> Tensor:
+    def attention_map(self, images: Tensor, *depth: Tensor) -> Tensor:
         """Where the encoder responds to each image: (N, h, w), non-negative."""
-        return self.encoder.attention_map(images)
+        return self.encoder.attention_map(images, *depth)
 
 
 class RootedLinear(nn.Linear):

@@ -1,38 +1,20 @@
 """The encoder: a backbone, self-attention over its feature map, and pooling."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from contrastive.models.attention import AttentionPooling, AveragePooling, SelfAttention
+from contrastive.models.interface import Architecture, ImageEncoder
 from contrastive.models.small import SmallBackbone
-from contrastive.settings import settings
 
 SMALL = "small"
 _SMALL_MAP_WIDTH = 1024
 _GRID = 3
 
-Pooling = Literal["average", "attention"]
 
-
-@settings
-class Architecture:
-    """All that is needed to rebuild an encoder before loading its weights."""
-
-    backbone: str
-    image_size: int
-    built_for: int
-    """The image size that the layers were laid out for; `image_size` may change later, this may not."""
-    attention: bool = True
-    pooling: Pooling = "average"
-    from_hub: bool = False
-    """Whether the backbone began as the hub's weights, which any later training must treat gently."""
-
-
-class Encoder(nn.Module):
-    """Float RGB images in [0, 1], (N, 3, H, W), to features (N, width). Normalisation is inside.
+class Encoder(ImageEncoder):
+    """The network that is pre-trained or fine-tuned.
 
     The first `map_width` features are the pooled feature map, which is what pre-training acts on. The small
     backbone adds its middle map, averaged over a 3×3 grid: that keeps the layout that pooling discards.
@@ -42,9 +24,7 @@ class Encoder(nn.Module):
     """
 
     def __init__(self, architecture: Architecture, download: bool = False) -> None:
-        super().__init__()
-        self.architecture = architecture
-        self.image_size = architecture.image_size
+        super().__init__(architecture)
         self.backbone: nn.Module
         if architecture.backbone == SMALL:
             self.backbone = SmallBackbone(architecture.built_for)
@@ -75,27 +55,10 @@ class Encoder(nn.Module):
         """A feature map (N, map_width, h, w) to features (N, map_width)."""
         return self.pooling(_positions(maps))
 
-    def attention_map(self, images: Tensor) -> Tensor:
-        """Where the encoder responds to each image: (N, h, w), non-negative."""
-        return activation_map(self.feature_map(images))
-
     def _maps(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         maps, middle = self.backbone(images.contiguous(memory_format=torch.channels_last))
         positions = self.widen(self.attention(_positions(maps)).flatten(0, 1))
         return positions.view(-1, *maps.shape[2:], self.map_width).permute(0, 3, 1, 2), middle
-
-
-def activation_map(maps: Tensor, directions: Tensor | None = None) -> Tensor:
-    """The attention activation map (N, h, w) of a feature map: the square of each position's strength over the least.
-
-    Given a class's weights (N, channels) for each image, the strength is the evidence for that class.
-    """
-    features = maps.detach().movedim(1, -1)
-    if directions is None:
-        strength = torch.linalg.vector_norm(features, dim=-1).float()
-    else:
-        strength = (features @ directions[:, None, :, None].to(features.dtype))[..., 0].float()
-    return (strength - strength.amin(dim=(1, 2), keepdim=True)).square()
 
 
 def _positions(maps: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ import torch
 
 from contrastive.errors import UserError
 from contrastive.models.classifier import Classifier
-from contrastive.models.encoder import Encoder
+from contrastive.models.interface import ImageEncoder
 
 
-def to_onnx(model: Classifier | Encoder) -> tuple[bytes, float]:
+def to_onnx(model: Classifier | ImageEncoder) -> tuple[bytes, float]:
     """The file's content, and how far onnxruntime's outputs lie from the model's on a trial batch."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise UserError("exporting to ONNX needs the extra robust-contrastive[onnx]")

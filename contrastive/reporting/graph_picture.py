@@ -20,7 +20,7 @@ def graph_picture(names: list[str], coefficients: np.ndarray) -> bytes:
     busiest = np.argsort(-linked.sum(axis=1), kind="stable")[:_MOST_LABELS]
     order = busiest[reverse_cuthill_mckee(csr_array(linked[busiest][:, busiest]), symmetric_mode=True)]
     angles = dict(zip(order.tolist(), np.linspace(0, 360, len(order), endpoint=False), strict=True))
-    places = {n: np.array([np.cos(np.radians(angle)), np.sin(np.radians(angle))]) for n, angle in angles.items()}
+    places = {n: (np.cos(np.radians(angle)), np.sin(np.radians(angle))) for n, angle in angles.items()}
     sheet = figure(8, 8.4)
     axes = sheet.subplots()
     axes.set(xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), aspect=1)
@@ -28,9 +28,14 @@ def graph_picture(names: list[str], coefficients: np.ndarray) -> bytes:
     for taker, place in places.items():
         axes.plot(*place, "o", color="#1c1e21")
         left = place[0] < -1e-6
-        turn = {"rotation": angles[taker] - 180 * left, "rotation_mode": "anchor", "va": "center"}
+        turn: dict = {"rotation": angles[taker] - 180 * left, "rotation_mode": "anchor", "va": "center"}
         axes.text(
-            *1.05 * place, names[taker][:20], ha="right" if left else "left", fontsize=min(11, 600 / len(order)), **turn
+            1.05 * place[0],
+            1.05 * place[1],
+            names[taker][:20],
+            ha="right" if left else "left",
+            fontsize=min(11, 600 / len(order)),
+            **turn,
         )
         for giver in [n for n in places if edges[taker, n] > 0]:
             width = 0.4 + 3 * edges[taker, giver] / edges.max()

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from augment.views import Anchor
-from contrastive.models.encoder import Encoder, activation_map
+from contrastive.models.encoder import Encoder
+from contrastive.models.interface import activation_map
 from contrastive.training.views import AugmentConfig
 
 

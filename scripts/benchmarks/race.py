@@ -97,7 +97,7 @@ def _prepare(data: str) -> tuple[Accelerator, ImageSet, Splits, Encoder]:
     origin = EncoderSource.default(accelerator.device)
     images = load_images(source, origin.default_size(source, accelerator.device))
     torch.manual_seed(0)
-    return accelerator, images, split(images, History()), origin.load(images.size)
+    return accelerator, images, split(images, History()), origin.network(images.size)
 
 
 def _batch_size(accelerator: Accelerator) -> int:

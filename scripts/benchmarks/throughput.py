@@ -18,7 +18,7 @@ from benchmarks.harness import NO_WANDB, Figures, Results, median_seconds, now, 
 from benchmarks.peers import Peer, Pictures, Recipe, strong_transform
 from contrastive import hardware
 from contrastive.data.images import NO_LABEL, ImageSet, find_images, load_images
-from contrastive.models.encoder import activation_map
+from contrastive.models.interface import activation_map
 from contrastive.training.loop import Trainer
 from contrastive.training.twins import TwinObjective
 

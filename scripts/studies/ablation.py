@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
 def _costs(configs: dict[str, PretrainConfig], images: ImageSet) -> Figures:
     accelerator, steps = hardware.start(configs[DEFAULT].hardware), {}
     for name, config in configs.items():
-        encoder = EncoderSource("small").load(SIZE, attention=config.model.attention)
+        encoder = EncoderSource("small").network(SIZE, attention=config.model.attention)
         objective = TwinObjective(encoder, config.augment, config.twin, config.loss)
         steps[name] = (
             Trainer(objective, config.optimizer, accelerator, seed=0),

@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> None:
 def _costs(configs: dict[str, FinetuneConfig], images: ImageSet) -> Figures:
     accelerator, steps = hardware.start(configs[ATTENTION].hardware), {}
     for name, config in configs.items():
-        encoder = EncoderSource(config.encoder or "small").load(SIZE, attention=config.model.attention)
+        encoder = EncoderSource(config.encoder or "small").network(SIZE, attention=config.model.attention)
         objective = SupervisedObjective(encoder, config.augment.with_defaults(SIZE, supervised=True), 10, 0.1)
         numbers = np.arange(config.batch_size or arms.BATCH)
         trainer = Trainer(objective, config.optimizer, accelerator, seed=0)

@@ -98,7 +98,7 @@ def test_labels_for_some_of_a_folder_s_images(prefix, table, tmp_path):
 @given(st.lists(st.text('ab ,;"é猫=', min_size=1), min_size=1, max_size=5), st.sampled_from(",;\t"))
 def test_any_label_survives_any_separator(tmp_path_factory, labels, separator):
     labels, text = [" ".join(label.split()) for label in labels], io.StringIO()
-    csv.writer(text, delimiter=separator).writerows([["label", "path"], *([label, "a.png"] for label in labels)])
+    csv.writer(text, delimiter=separator).writerows([["class", "path"], *([label, "a.png"] for label in labels)])
     (file := tmp_path_factory.mktemp("csv") / "a.csv").write_text(text.getvalue(), encoding="utf-8", newline="")
     assert [row.label or "" for row in read_rows(file)[0]] == labels
 

@@ -38,7 +38,7 @@ def test_labels_keep_new_points_classes_apart(kind):
 
 def test_views_teach_it_what_does_not_matter():
     features, labels = drowned(300)
-    views = np.concatenate([features[:, :2], drowned(300, 1)[0][:, 2:]], axis=1)
+    features, views = features[:, :5], np.c_[features[:, :2], drowned(300, 1)[0][:, 2:5]]
     model = AttentionPCA(steps=150).fit(features, np.full(len(labels), -1), views)
-    assert model.feature_weights(features)[:, :2].sum(axis=1).mean() > 0.5
+    assert model.feature_weights(features)[:, :2].sum(axis=1).mean() > 0.7
     assert np.array_equal(model.transform(features), AttentionPCA(steps=150).fit_transform(features, views=views))

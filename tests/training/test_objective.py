@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import contrastive
-from contrastive.models.encoder import activation_map
+from contrastive.models.interface import activation_map
 from contrastive.training import memory
 from contrastive.training.collapse import collapse_signals
 from contrastive.training.loop import Trainer

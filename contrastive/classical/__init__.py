@@ -1,0 +1,1 @@
+"""Features that need no back-propagation: sparse coding, and keypoint matching."""

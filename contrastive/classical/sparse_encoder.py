@@ -1,0 +1,116 @@
+"""The sparse-coding encoder."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from contrastive.classical.channels import PLANES, channels
+from contrastive.classical.foreground import prepare
+from contrastive.classical.parts import GRID, BlockCoder, Coder, PatchCoder, SiftCoder
+from contrastive.classical.pyramid import Pyramid
+from contrastive.errors import UserError
+from contrastive.models.interface import Architecture, ImageEncoder
+from contrastive.settings import settings
+
+SPARSE = "sparse-coding"
+_LAYERS, _BACKGROUND = 2, 0.3
+
+Batch = tuple[Tensor, ...]
+"""Float RGB and, for RGB-D, depth."""
+
+
+@settings
+class CodingConfig:
+    atoms: Annotated[int, Field(ge=32, le=2048)] = 256
+    """Atoms in each dictionary. Those of colour and normals patches have twice as many."""
+    sparsity: Annotated[int, Field(ge=1, le=32)] = 4
+    """Atoms that code a patch or a block."""
+    neighbours: Annotated[int, Field(ge=1, le=32)] = 10
+    """Nearest atoms that code a SIFT descriptor."""
+    width: Annotated[int, Field(ge=256)] = 5000
+    """The most features for an image."""
+    foreground: bool = False
+    """Median-filter each image, and weight the pooling towards what stands out in it."""
+
+
+class SparseEncoder(ImageEncoder):
+    """Codes of patches, of blocks of those, and of SIFT descriptors, each pooled over a spatial pyramid."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.config = config = CodingConfig(**architecture.coding or {})
+        planes = {name: count for name, count in PLANES.items() if architecture.depth or name in ("grey", "colour")}
+        patches = {
+            name: PatchCoder(count, config.atoms * min(count, 2), config.sparsity) for name, count in planes.items()
+        }
+        blocks = {
+            f"{name}_blocks": BlockCoder(coder.width, config.atoms, config.sparsity) for name, coder in patches.items()
+        }
+        sift = SiftCoder(config.atoms, config.neighbours, architecture.built_for)
+        self.layers: list[dict[str, Coder]] = [{**patches, "grey_sift": sift}, {**blocks}]
+        coders = self.layers[0] | self.layers[1]
+        total = sum(coder.width for coder in coders.values())
+        self.pyramids = {
+            name: Pyramid(coder.width, config.width * coder.width // total) for name, coder in coders.items()
+        }
+        self.coding, self.pooling = nn.ModuleDict(coders), nn.ModuleDict(self.pyramids)
+        self.width = self.map_width = sum(pyramid.width for pyramid in self.pyramids.values())
+
+    def forward(self, images: Tensor, depth: Tensor | None = None) -> Tensor:
+        """`depth` (N, 1, H, W) is in any unit, with 0 where it is missing. Mixed precision only rounds the result."""
+        device = images.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        with torch.autocast(device, enabled=False):
+            maps = self._maps(_LAYERS, images, depth)
+            return torch.cat([pyramid(maps[name]) for name, pyramid in self.pyramids.items()], dim=1).to(dtype)
+
+    def feature_map(self, images: Tensor, depth: Tensor | None = None) -> Tensor:
+        """All codes, summed over the cells of a grid."""
+        with torch.autocast(images.device.type, enabled=False):
+            return torch.cat(list(self._maps(_LAYERS, images, depth).values()), dim=1)
+
+    @torch.no_grad()
+    def learn(
+        self, batches: Callable[[], Iterable[Batch]], count: int, iterations: int, progress: Callable[[float], None]
+    ) -> None:
+        """Learn each layer's dictionaries and then the pyramids, each from a pass over the same `count` images."""
+        for level, layer in enumerate(self.layers):
+            samples = [
+                [coder.sample(inputs[_input_of(name)], len(batch[0]) / count) for name, coder in layer.items()]
+                for batch in batches()
+                for inputs in [self._maps(level, *batch)]
+            ]
+            for done, (coder, signals) in enumerate(zip(layer.values(), zip(*samples, strict=True), strict=True), 1):
+                coder.learn(torch.cat(signals), iterations)
+                progress(0.4 * (level + done / len(layer)))
+        moments = dict.fromkeys(self.pyramids, torch.zeros(()))
+        for batch in batches():
+            for name, maps in self._maps(_LAYERS, *batch).items():
+                moments[name] = moments[name] + self.pyramids[name].moments(maps)
+        for name, pyramid in self.pyramids.items():
+            pyramid.learn(moments[name])
+
+    @torch.no_grad()
+    def _maps(self, layers: int, images: Tensor, depth: Tensor | None = None) -> dict[str, Tensor]:
+        """What comes out of some layers: the channels, then the first layer's maps, then all maps."""
+        if (depth is None) == bool(self.architecture.depth):
+            raise UserError(
+                f"this encoder was learnt {'with' if depth is None else 'without'} depth, so call it likewise"
+            )
+        if self.config.foreground:
+            images, mask = prepare(images)
+        maps = channels(images, depth)
+        for level, layer in enumerate(self.layers[:layers]):
+            maps = (maps if level else {}) | {name: coder(maps[_input_of(name)]) for name, coder in layer.items()}
+        if self.config.foreground and layers == _LAYERS:
+            weights = _BACKGROUND + (1 - _BACKGROUND) * F.adaptive_avg_pool2d(mask, GRID)
+            return {name: each * weights for name, each in maps.items()}
+        return maps
+
+
+def _input_of(coder: str) -> str:
+    return coder.partition("_")[0]

@@ -1,0 +1,70 @@
+"""Depth files that lie beside colour files."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import xxhash
+from PIL import Image
+from torch import Tensor
+
+from contrastive.data.source import Source
+from contrastive.errors import UserError
+
+
+def with_depth(source: Source, patterns: tuple[str, str] | None) -> Source:
+    """The source's colour images, each with its depth file. Patterns, such as `*_rgb.png`, fit the ends of paths."""
+    if not patterns:
+        return source
+    colour, depth = (
+        re.compile(f"(.*){re.escape(start)}(.*){re.escape(end)}") for start, end in (p.split("*") for p in patterns)
+    )
+    files = [source.fetch(number) for number in range(len(source.entries))]
+    found = {
+        n: fit for n, file in enumerate(files) if isinstance(file, Path) and (fit := colour.fullmatch(file.as_posix()))
+    }
+    paired = {n: Path(fit[1] + patterns[1].replace("*", fit[2])) for n, fit in found.items()}
+    if len(patterns[1]) > len(patterns[0]):  # Then, as with *.png and *_depth.png, depth files may fit both.
+        paired = {n: file for n, file in paired.items() if not depth.fullmatch(found[n][0])}
+    if not paired:
+        raise UserError(f"no image in {source.origin} is named like {patterns[0]}, so none has a depth file")
+    if missing := [file for file in paired.values() if not file.is_file()]:
+        raise UserError(f"{len(missing):,} of {len(paired):,} depth files are missing, such as {missing[0]}")
+    kept, others = list(paired), len({*map(str, files)} - {*map(str, paired.values())}) - len(paired)
+    return replace(
+        source,
+        versions=source.versions[kept],
+        entries=[source.entries[number] for number in kept],
+        fetch=lambda number: files[kept[number]],
+        notes=source.notes
+        + (f"Left out {others:,} images that are named like neither {' nor '.join(patterns)}",) * bool(others),
+        depth_files=tuple(paired.values()),
+    )
+
+
+def depth_identities(source: Source) -> np.ndarray:
+    """Numbers that tell apart images whose colour is the same and whose depth is not; 0 without depth."""
+    hashes = [xxhash.xxh64_intdigest(file.read_bytes()) for file in source.depth_files]
+    return np.array(hashes or [0] * len(source.entries), np.uint64)
+
+
+def read_depth(source: Source, numbers: Iterable[int], size: int) -> tuple[Tensor, ...]:
+    """What an encoder takes after some entries' colour: their depth (n, 1, size, size), or nothing."""
+    if not source.depth_files:
+        return ()
+    return (torch.from_numpy(np.stack([_decoded(source.depth_files[number], size) for number in numbers]))[:, None],)
+
+
+def _decoded(file: Path, size: int) -> np.ndarray:
+    """Resized to the nearest pixel, as a mean of a distance and a hole would be neither."""
+    try:
+        with Image.open(file) as image:
+            if len(image.getbands()) > 1 or image.mode == "P":
+                raise UserError(f"{file} is a colour picture; a depth file must hold the distances, in 16 bits")
+            values = np.asarray(image.resize((size, size), Image.Resampling.NEAREST), np.float32)
+    except OSError as error:
+        raise UserError(f"cannot read the depth file {file}: {error}") from None
+    return np.nan_to_num(values, posinf=0, neginf=0)
