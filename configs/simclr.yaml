@@ -1,6 +1,4 @@
-# Plain SimCLR views (crop, flip, colour jitter, greyscale) and no self-attention: the baseline for the method.
-model:
-  attention: false
+# Plain SimCLR views (crop, flip, colour jitter, greyscale): the baseline for the method.
 augment:
   erasure:
     p: 0
