@@ -26,31 +26,42 @@ class Codes(NamedTuple):
 
 def matching_pursuit(signals: Tensor, dictionary: Tensor, count: int) -> Codes:
     """Orthogonal matching pursuit of signals (N, D) with `count` of the unit atoms (A, D)."""
-    rows = len(signals) if signals.is_cuda else _CACHED_VALUES // len(dictionary)
-    parts = [_pursue(block, dictionary, count) for block in signals.split(min(2**16, max(1, rows)))]
+    columns = dictionary.T.contiguous()
+    gram, rows = dictionary @ columns, 2**16 if signals.is_cuda else max(1, _CACHED_VALUES // len(dictionary))
+    parts = [_pursue(block @ columns, gram, count) for block in signals.split(rows)]
     return Codes(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _pursue(signals: Tensor, dictionary: Tensor, count: int) -> Codes:
-    """Each chosen atom is made orthogonal to the earlier ones, so the residual never needs a solve of its own."""
-    residual, atoms, overlaps, reaches, lengths = signals.clone(), [], [], [], []
-    bases: list[Tensor] = []
-    for _ in range(count):
-        atoms.append((residual @ dictionary.T).abs_().max(dim=1).indices)
-        direction = dictionary.index_select(0, atoms[-1])
-        overlaps.append([torch.linalg.vecdot(direction, base) for base in bases])
-        for base, overlap in zip(bases, overlaps[-1], strict=True):
-            direction.addcmul_(base, overlap[:, None], value=-1)
-        length = torch.linalg.vector_norm(direction, dim=1)
-        lengths.append(length.where(length > 1e-3, torch.inf))  # An atom that adds nothing gets no weight.
-        bases.append(direction.div_(lengths[-1][:, None]))
-        reaches.append(torch.linalg.vecdot(residual, direction))
-        residual.addcmul_(direction, reaches[-1][:, None], value=-1)
+def _pursue(likeness: Tensor, gram: Tensor, count: int) -> Codes:
+    """Each chosen atom is made orthogonal to the earlier ones, so the residual never needs a solve of its own.
+
+    Residuals and those directions are known only by their products with all atoms (N, A), which the Gram matrix gives.
+    """
+    atoms, overlaps, reaches, lengths = [], [], [], []
+    directions: list[Tensor] = []
+    for left in reversed(range(count)):
+        atoms.append(_strongest(likeness))
+        overlaps.append([direction.gather(1, atoms[-1]) for direction in directions])
+        square = gram.diagonal()[atoms[-1]] - sum(overlap.square() for overlap in overlaps[-1])
+        lengths.append(square.where(square > 1e-5, torch.inf).sqrt())  # An atom that adds nothing gets no weight.
+        reaches.append(likeness.gather(1, atoms[-1]) / lengths[-1])
+        if left:
+            fresh = gram.index_select(0, atoms[-1][:, 0])
+            for direction, overlap in zip(directions, overlaps[-1], strict=True):
+                fresh.addcmul_(direction, overlap, value=-1)
+            directions.append(fresh.mul_(1 / lengths[-1]))
+            likeness.addcmul_(fresh, reaches[-1], value=-1)
     for last in reversed(range(count)):
         reaches[last] = reaches[last] / lengths[last]
         for earlier, overlap in enumerate(overlaps[last]):
             reaches[earlier] = reaches[earlier] - overlap * reaches[last]
-    return Codes(torch.stack(atoms, dim=1), torch.stack(reaches, dim=1))
+    return Codes(torch.cat(atoms, dim=1), torch.cat(reaches, dim=1))
+
+
+def _strongest(values: Tensor) -> Tensor:
+    """Where each row's largest magnitude is: (N, 1). On a CPU these passes are together far quicker than `argmax`."""
+    sizes, places = values.abs(), torch.arange(values.shape[1], dtype=values.dtype, device=values.device)
+    return sizes.eq_(sizes.amax(dim=1, keepdim=True)).mul_(places).amax(dim=1, keepdim=True).long()
 
 
 def nearest_atoms(signals: Tensor, dictionary: Tensor, count: int, ridge: float = 0.1) -> Codes:
