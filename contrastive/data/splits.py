@@ -66,7 +66,7 @@ def split(images: ImageSet, history: History, seed: int = 0) -> Splits:
         test = own_test & ~np.isin(identities, identities[trainable | validation])
     else:
         test = labelled & _held_out(images, history)
-        if not test.any():
+        if not test.any() or np.array_equal(test, labelled):
             test = _draw(images, labelled, TEST_SHARE, seed, last=history.pretrained)
         trainable &= ~np.isin(images.units, images.units[test])
     offered = own_test | test

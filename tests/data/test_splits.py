@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrastive.data.batches import Batches
-from contrastive.data.images import ImageSet, _units
+from contrastive.data.images import ImageSet, _units, find_images, load_images
 from contrastive.data.splits import History, label_budget, scored_images, split, stratified_sample
 
 
@@ -103,3 +103,9 @@ def test_batches_resume_anywhere_and_share_out_evenly(step, processes):
     assert len(whole[:5].unique()) == 20 and not torch.equal(whole[:5], whole[5:10])
     for rank in range(processes):
         assert torch.equal(take(step, 8, rank, processes), whole[step : step + 8, rank::processes])
+
+
+def test_a_folder_of_nothing_but_held_out_images_is_split_afresh(labelled):
+    images = load_images(find_images(labelled / "test"), 16)
+    splits = split(images, History(held_out=images.identities))
+    assert len(splits.test) == 4 and len(splits.train) == 19
