@@ -18,6 +18,7 @@ from contrastive.errors import UserError
 from contrastive.evaluation.features import inference_batch
 from contrastive.loading import own_size_of
 from contrastive.models.interface import Architecture
+from contrastive.reporting.wording import counted
 from contrastive.run import Provenance
 from contrastive.settings import Seed, settings
 
@@ -71,7 +72,7 @@ def dictionary(config: DictionaryConfig) -> Path:
 
         def learn() -> None:
             run.clear(config.overwrite)
-            context.terminal.say(f"Data: {images.name}, {len(numbers):,} images to learn from, at {size} px")
+            context.terminal.say(f"Data: {images.name}, {counted(len(numbers), 'image')} to learn from, at {size} px")
             with hardware.seeded(config.seed), context.terminal.progress("Learning") as advance:
                 encoder = SparseEncoder(architecture).to(device)
                 encoder.learn(batches, len(numbers), config.iterations, advance)

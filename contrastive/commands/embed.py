@@ -38,7 +38,7 @@ class EmbedConfig(DataCommandConfig):
 
     def __post_init__(self) -> None:
         if self.dimensions != 2 and not (self.reduce or "").endswith("pca"):
-            raise ValueError("dimensions needs --reduce pca or attention-pca")
+            raise ValueError("dimensions needs --reduce pca or attention-pca; t-SNE always gives 2")
 
 
 def embed(config: EmbedConfig) -> Path:

@@ -1,12 +1,13 @@
 """Reducing images' features to a few dimensions, and drawing them, for `embed --reduce`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
 from contrastive.commands.context import Context
-from contrastive.data.images import ImageSet
+from contrastive.data.images import NO_LABEL, ImageSet
 from contrastive.data.source import Source
 from contrastive.data.splits import History, Splits, split
 from contrastive.errors import UserError
@@ -58,15 +59,18 @@ def map_images(
     """Fit on the training images alone, place the others, and write `out` with a picture and a page beside it."""
     splits, everything = split(images, history), np.arange(len(images.names))
     fitted = np.isin(everything, splits.pretrain) if len(splits.pretrain) else np.ones(len(everything), bool)
-    if fitted.sum() < max(_FEWEST, dimensions) or encoder.width < dimensions:
-        raise UserError(
-            f"a map in {dimensions} dimensions needs as many features and at least {max(_FEWEST, dimensions)} training "
-            f"images, but there are {encoder.width} and {fitted.sum()}"
-        )
+    if fitted.sum() < (needed := max(_FEWEST, dimensions)):
+        raise UserError(f"this map needs at least {needed} training images, but {images.name} has {fitted.sum()}")
+    if encoder.width < dimensions:
+        raise UserError(f"the encoder has only {encoder.width} features, so it cannot give {dimensions} dimensions")
+    if images.targets is not None:
+        images = replace(images, labels=np.where((images.targets == 1).any(axis=1), images.labels, NO_LABEL))
     with context.terminal.progress("Embedding") as advance:
         features = extract_features(encoder, images, everything, context.accelerator, advance).float().numpy()
+    if np.allclose(features[fitted], features[fitted][0]):
+        raise UserError(f"the training images of {images.name} are all alike, so there is nothing to map")
     model, views = reducer(method, dimensions, seed), None
-    if model.steps and not len(splits.train):
+    if model.steps and len(np.setdiff1d(images.labels[fitted], [NO_LABEL])) < 2:
         with context.terminal.progress("Encoding views") as advance:
             augment = AugmentConfig().for_maps(images.size, context.accelerator.device)
             views = extract_features(encoder, images, everything[fitted], context.accelerator, advance, augment).float()

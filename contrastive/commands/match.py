@@ -48,6 +48,8 @@ class MatchConfig:
     def __post_init__(self) -> None:
         if len(self.pair) != 2:
             raise ValueError("give two images")
+        if self.out.suffix.lower() in (".png", ".json") or self.out.is_file():
+            raise ValueError("out is the folder to write match.json and match.png in, not a file")
         if self.encoder and self.descriptor != "sift":
             raise ValueError("give either descriptor or encoder, not both")
 
@@ -106,8 +108,8 @@ def match(config: MatchConfig) -> MatchResult:
         match_picture(pictures, points, right(points), homography).save(file, "png", compress_level=1)
     write_whole(out / "match.json", json.dumps(asdict(result)) + "\n")
     Terminal().say(
-        _counted("Before verification", result.candidates, result.correct_candidates),
-        _counted("Verified", result.matches, result.correct) if result.matches else "No match",
+        _counted("Matches before verification", result.candidates, result.correct_candidates),
+        _counted("Verified matches", result.matches, result.correct) if result.matches else "No match",
         f"Written: {config.out / 'match.json'}, {config.out / 'match.png'}",
     )
     return result
@@ -136,4 +138,4 @@ def _read_homography(file: Path) -> np.ndarray:
 
 def _counted(stage: str, count: int, correct: int | None) -> str:
     rate = f", {correct:,} correct ({correct / count:.1%})" if count and correct is not None else ""
-    return f"{stage}: {count:,} matches{rate}"
+    return f"{stage}: {count:,}{rate}"

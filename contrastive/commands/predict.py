@@ -18,7 +18,7 @@ from contrastive.data.decode import skipping
 from contrastive.data.images import find_every_image
 from contrastive.data.rgbd import with_depth
 from contrastive.data.table import FORMULA_SIGNS
-from contrastive.data.tag_cells import NO_TAGS
+from contrastive.data.tag_cells import join_list
 from contrastive.evaluation.streaming import Stream
 from contrastive.files import replacing
 from contrastive.models.classifier import Classifier
@@ -76,7 +76,10 @@ def _answer(classifier: Classifier, logits: np.ndarray) -> tuple[str, list[float
         return classifier.classes[logits.argmax()], [softmax(logits).max()]
     odds = expit(logits)
     said = odds > classifier.thresholds
-    return "; ".join(compress(classifier.classes, said)) or NO_TAGS, [np.where(said, odds, 1 - odds).min(), *odds]
+    return join_list(list(compress(classifier.classes, said)), classifier.classes), [
+        np.where(said, odds, 1 - odds).min(),
+        *odds,
+    ]
 
 
 def _as_text(cell: str) -> str:

@@ -43,6 +43,7 @@ FREE_TO_CHANGE = (
 """Settings that say how a run is carried out, not what it learns or measures."""
 _FREE_ON_RESUMING = (*FREE_TO_CHANGE, "data", "labels", "evaluate", "probe_views", "head", "report")
 """The data is compared by content."""
+_FEW_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,8 @@ class TrainingRun(Generic[C]):
         ranks = accelerator.process_index, accelerator.num_processes
         batches = Batches(images, numbers, config.batch_size, config.seed, *ranks, labels)
         length = Length(ceil((config.epochs or 0) * batches.per_epoch), 60 * (config.minutes or 0))
+        if length.steps and length.steps < _FEW_STEPS:
+            terminal.say(f"That is only {counted(length.steps, 'step')}, too few to learn much; raise --epochs")
         checkpoint = run.checkpoint()
         kept = {"chunk_size": self._chunk_size(checkpoint), "labels": _digest(images.identities[numbers], labels)}
         if checkpoint and checkpoint["labels"] != kept["labels"]:

@@ -22,6 +22,8 @@ def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = Tru
     entries = _entries(rows, names, file)
     advice = "" if any(row.group for row in rows) else ". To keep one patient's images together, call that column group"
     notes = [f"Columns not used: {', '.join(unused)}{advice}"] if unused else []
+    if tag_names and (blank := sum(row.tags is None for row in rows)):
+        notes.append(f"Rows with empty cells count as unlabelled ({blank:,}); for none of the labels, write 0 or []")
     found = dict(sorted(walk(folder))) if folder else {}
     if folder:
         others, notes_on_folder = read_layout(list(found), "none") if found else ([], [])

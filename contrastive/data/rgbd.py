@@ -62,8 +62,8 @@ def _decoded(file: Path, size: int) -> np.ndarray:
     """Resized to the nearest pixel, as a mean of a distance and a hole would be neither."""
     try:
         with Image.open(file) as image:
-            if len(image.getbands()) > 1 or image.mode == "P":
-                raise UserError(f"{file} is a colour picture; a depth file must hold the distances, in 16 bits")
+            if not image.mode.startswith(("I", "F")):
+                raise UserError(f"{file} is an ordinary picture; a depth file must hold distances, as 16-bit grey")
             values = np.asarray(image.resize((size, size), Image.Resampling.NEAREST), np.float32)
     except OSError as error:
         raise UserError(f"cannot read the depth file {file}: {error}") from None

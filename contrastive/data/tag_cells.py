@@ -1,5 +1,6 @@
 """Reading several labels for an image from a CSV's cells: a list in one column, or a 0/1 column for each label."""
 
+import json
 import re
 from collections import Counter
 
@@ -8,8 +9,17 @@ from contrastive.errors import UserError
 
 NO_TAGS = "[]"
 """The list of an image that has none of the labels. An empty cell is an unlabelled image."""
-_YES, _NO = ("1", "1.0", "1,0", "true", "yes", "y", "x"), ("0", "0.0", "0,0", "false", "no", "n")
+_YES = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|y|x", re.IGNORECASE).fullmatch
+_NO = re.compile(r"0([.,]0*)?(e\+?0+)?|false|no|n", re.IGNORECASE).fullmatch
 _SEPARATOR = re.compile(r"[,;|\n]")
+_QUOTED = re.compile(r"""(?<=[\[,\s])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
+
+
+def join_list(labels: list[str], among: list[str]) -> str:
+    """A cell that reads back as `labels`, which are some of the labels `among`."""
+    if any(_SEPARATOR.search(name) or name.startswith("[") for name in among):
+        return json.dumps(labels, ensure_ascii=False)
+    return "; ".join(labels) or NO_TAGS
 
 
 def split_lists(cells: list[str], title: str, file: object) -> list[list[str]] | None:
@@ -24,8 +34,11 @@ def split_lists(cells: list[str], title: str, file: object) -> list[list[str]] |
     punctuated = bracketed or (title == "label" and NO_TAGS in cells) or any(map(_SEPARATOR.search, distinct))
 
     def parts(cell: str) -> list[str]:
-        words = _SEPARATOR.split(cell[1:-1] if bracketed else cell) if punctuated else cell.split()
-        return list(dict.fromkeys(filter(None, (word.strip().strip("'\"" * bracketed) for word in words))))
+        if bracketed and (quoted := _QUOTED.findall(cell)):
+            words = [re.sub(r"\\(['\"\\])", r"\1", word[1:-1]) for word in quoted]
+        else:
+            words = _SEPARATOR.split(cell[1:-1] if bracketed else cell) if punctuated else cell.split()
+        return list(dict.fromkeys(filter(None, map(str.strip, words))))
 
     lists = {cell: parts(cell) for cell in distinct}
     company = Counter(part for each in set(map(frozenset, lists.values())) for part in each)
@@ -48,7 +61,7 @@ def indicator_columns(columns: dict[str, list[str]], lines: list[int], file: obj
     titles = []
     for title, cells in columns.items():
         filled = [(line, cell) for line, cell in zip(lines, cells, strict=True) if cell]
-        odd = [(line, cell) for line, cell in filled if cell.lower() not in _YES + _NO]
+        odd = [(line, cell) for line, cell in filled if not (_YES(cell) or _NO(cell))]
         if odd and (len(odd) < len(filled) / 2 or all(cell == "-1" for _, cell in odd)):
             line, cell = odd[0]
             raise UserError(f"{file}, line {line}, has {cell} under {title}; use 1, 0 or, for not known, an empty cell")
@@ -59,10 +72,10 @@ def indicator_columns(columns: dict[str, list[str]], lines: list[int], file: obj
 
 def read_indicators(columns: dict[str, list[str]]) -> list[Tags | None]:
     """Each row's labels; None if all its cells are empty. Where no cell of the file says no, an empty one does."""
-    says_no = any(cell.lower() in _NO for cells in columns.values() for cell in cells)
+    says_no = any(_NO(cell) for cells in columns.values() for cell in cells)
     return [
         Tags(
-            tuple(title for title, cell in zip(columns, row, strict=True) if cell.lower() in _YES),
+            tuple(title for title, cell in zip(columns, row, strict=True) if _YES(cell)),
             tuple(title for title, cell in zip(columns, row, strict=True) if says_no and not cell),
         )
         if any(row)

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.decomposition import PCA
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from contrastive.errors import UserError
 from contrastive.evaluation.weighting import train_attention
@@ -132,8 +132,9 @@ def _lessons(features: np.ndarray, labels: Any, views: Any) -> tuple[torch.Tenso
     check_consistent_length(features, labels, views)
     if labels is not None:
         check_classification_targets(labels)
-        known = np.asarray(labels).ravel() != -1
-        classes, groups = np.unique(np.asarray(labels).ravel()[known], return_inverse=True)
+        labels = column_or_1d(labels)
+        known = labels != -1
+        classes, groups = np.unique(labels[known], return_inverse=True)
         if len(classes) > 1:
             return torch.tensor(features[known])[:, None], torch.tensor(groups)
     first = torch.tensor(features)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,6 +25,10 @@ def embed_names(names: list[str], model: str = BERT) -> Tensor:
     """The mean of each name's tokens in the last layer: (C, E). Meaningless names get random vectors."""
     if not find_spec("transformers"):
         raise UserError("the gat and gcn heads need the extra robust-contrastive[bert]")
+    if (model.startswith((".", "/", "~")) or model.count("/") > 1) and not Path(
+        model := str(Path(model).expanduser())
+    ).is_dir():
+        raise UserError(f"the language model's folder {model} does not exist")
     import transformers
 
     transformers.logging.set_verbosity_error()

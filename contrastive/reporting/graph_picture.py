@@ -39,7 +39,9 @@ def graph_picture(names: list[str], coefficients: np.ndarray) -> bytes:
         )
         for giver in [n for n in places if edges[taker, n] > 0]:
             width = 0.4 + 3 * edges[taker, giver] / edges.max()
-            style = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.12", "shrinkA": 6, "shrinkB": 6}
+            inwards = np.sign(np.linalg.det([place, places[giver]])) or 1
+            bend = inwards * (0.15 if taker < giver else 0.3)  # A pair's two arrows must not cover each other.
+            style = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "shrinkA": 6, "shrinkB": 6}
             axes.annotate("", place, places[giver], arrowprops=style | {"color": "#0072b2", "lw": width, "alpha": 0.75})
     shown = f" ({len(order)} of {len(names)} labels)" * (len(order) < len(names))
     sheet.suptitle(f"Label graph{shown}")

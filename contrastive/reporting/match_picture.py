@@ -31,4 +31,6 @@ def match_picture(
             draw.line(ends, colour)
         for end in ends:
             draw.circle(end, 2, colour)
+    if homography is None:
+        draw.text((8, 8), "No match", "white", font_size=24, stroke_width=2, stroke_fill="black")
     return sheet

@@ -32,7 +32,7 @@ def test_a_turned_and_shrunk_copy_is_found(flags, files, tmp_path, run_cli):
         "match", files / "a.png", files / "b.png", "--homography", files / "truth.txt", "--out", tmp_path, *flags
     )
     result = json.loads((tmp_path / "match.json").read_text())
-    assert result["correct"] == result["matches"] == len(result["points"]) > 40 and "Before verification" in said
+    assert result["correct"] == result["matches"] == len(result["points"]) > 40 and "before verification" in said
     assert Image.open(tmp_path / "match.png").size == (690, 280)
 
 

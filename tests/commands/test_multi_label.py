@@ -99,6 +99,13 @@ def test_predictions_match_the_export_and_can_be_read_back_as_labels(runs, tagge
     assert not any(row["label"].startswith("=") for row in rows)
 
 
+def test_a_map_gives_no_label_to_an_image_that_has_none(tagged, tmp_path, run_cli):
+    run_cli("embed", "--encoder", "small", "--data", tagged, "--reduce", "pca", "--out", tmp_path / "map.npz")
+    assert np.array_equal(
+        np.load(tmp_path / "map.npz")["labels"] != "", load_images(find_images(tagged), 32).targets.any(axis=1)
+    )
+
+
 def test_odd_labels_are_mentioned(tagged, bert, tmp_path, run_cli):
     said = run_cli("probe", "--encoder", "small", "--data", tagged, "--out", tmp_path, "--graph.language-model", bert)
     assert "no training image has them: label_2" in said and "probe (gat)" in said

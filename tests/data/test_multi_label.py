@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from contrastive import UserError
 from contrastive.data.images import find_images, load_images
 from contrastive.data.source import Tags
 from contrastive.data.splits import History, split
+from contrastive.data.tag_cells import join_list, split_lists
 
 EXPECTED = [Tags(("cat", "hot dog")), Tags(("cat",)), Tags(("hot dog",)), None]
 
@@ -28,8 +31,9 @@ def table(tmp_path, write_images):
         ["label", '"hot  dog, cat,"', "cat", "hot dog", "unlabelled"],
         ["Tags", "cat | hot dog | cat", "cat", "hot dog", ""],
         ["labels", "\"['cat', 'hot dog']\"", "['cat']", '"[""hot dog""]"', ""],
+        ["labels", "['cat' 'hot dog']", "['cat']", "['hot dog']", ""],
         ["cat,hot dog", "1,1", "1,0", "0,1", ","],
-        ["hot dog,note,cat", "TRUE,nice,TRUE", "FALSE,,TRUE", "1.0,,0.0", ""],
+        ["hot dog,note,cat", "TRUE,nice,TRUE", "FALSE,,TRUE", "1.00E+00,,0.0", ""],
         ["cat,hot dog", "x,x", "x", ",X", ","],
     ],
 )
@@ -56,6 +60,12 @@ def test_one_label_for_each_image_gives_classes(lines, classes, table):
 def test_spaces_part_tags_and_an_empty_list_is_not_a_missing_one(table):
     tags = [entry.tags for entry in table("tags", "haze road", "road", "[]", "").entries]
     assert tags == [Tags(("haze", "road")), Tags(("road",)), Tags(()), None]
+
+
+@given(st.lists(st.text("ab ,;|'\"[]\\é", min_size=1).map(str.strip).filter(bool), min_size=2, max_size=4, unique=True))
+def test_written_lists_read_back(names):
+    lists = [names, names[:1], []]
+    assert split_lists([join_list(each, names) for each in lists], "label", "") == lists
 
 
 def test_an_empty_cell_among_zeros_is_not_known(table):
