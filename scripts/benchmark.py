@@ -7,10 +7,10 @@ its own, and delete it to start over.
 import argparse
 from pathlib import Path
 
-from benchmarks import peers, race, scale, throughput
+from benchmarks import commands, peers, race, scale, throughput
 from benchmarks.harness import Results
 
-PARTS = ("race", "throughput", "scale")
+PARTS = ("race", "throughput", "scale", "commands")
 
 
 def main() -> None:
@@ -42,6 +42,8 @@ def main() -> None:
         throughput.run(options.data, options.sizes, Results(options.out / "throughput.json"))
     if "scale" in options.parts:
         scale.run(options.data, Results(options.out / "scale.json"))
+    if "commands" in options.parts:
+        commands.run(options.data, Results(options.out / "commands.json"))
 
 
 if __name__ == "__main__":

@@ -90,4 +90,6 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     printed = capsys.readouterr().out
-    assert "--out" in printed and (command in ("compare", "sweep", "export") or "A folder of images" in printed)
+    assert "--out" in printed and (
+        command in ("compare", "sweep", "export", "match") or "A folder of images" in printed
+    )

@@ -49,8 +49,8 @@ class ImageSet:
     identities: np.ndarray
     units: np.ndarray
     read: Callable[[np.ndarray], Tensor]
-    read_depth: Callable[[np.ndarray], tuple[Tensor, ...]]
     notes: list[str]
+    read_depth: Callable[[np.ndarray], tuple[Tensor, ...]] = lambda _: ()
     targets: np.ndarray | None = None
 
     def inputs(self, numbers: np.ndarray, device: torch.device) -> tuple[Tensor, ...]:

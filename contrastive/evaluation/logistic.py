@@ -82,19 +82,27 @@ class Fit(NamedTuple):
 
 
 def fit_head(
-    features: Tensor, labels: Tensor, classes: int, in_train: Tensor, in_validation: Tensor, widths: Sequence[int] = ()
+    features: Tensor,
+    labels: Tensor,
+    classes: int,
+    in_train: Tensor,
+    in_validation: Tensor,
+    widths: Sequence[int] = (),
+    clean: int | None = None,
 ) -> Fit:
     """Fit the rows `in_train`, with the penalty that gives the lowest validation loss.
 
     The same loss chooses among `widths`: how many leading features to use (by default, all). While these are
-    being chosen, validation rows are left out of the fit even if they are training rows.
+    being chosen, validation rows are left out of the fit even if they are training rows. Rows from `clean` on are
+    augmented views: they count in the choice, but not in the validation accuracy.
     """
     searches = []
     for width in widths or [features.shape[1]]:
         model = LogisticRegression(features[in_train, :width], classes)
         searches.append((*_search_penalty(model, features[:, :width], labels, in_train, in_validation), width, model))
     _, penalty, width, model = min(searches, key=lambda search: search[0])
-    correct = model.head(width)(features[in_validation, :width].float()).argmax(dim=1) == labels[in_validation]
+    scored = in_validation[:clean].nonzero()[:, 0]
+    correct = model.head(width)(features[scored, :width].float()).argmax(dim=1) == labels[scored]
     model.fit(model.standardised(features[in_train, :width]), labels[in_train], penalty)
     return Fit(model.head(features.shape[1]), penalty, width, correct.double().mean().item() if len(correct) else None)
 

@@ -127,7 +127,7 @@ class LabelledFeatures:
             rows = [torch.as_tensor(np.isin(self.numbers, part)) for part in parts]
             features, labels, *rows = (each.to(self.accelerator.device) for each in (self.features, self.labels, *rows))
             widths = sorted({self.encoder.map_width, self.encoder.width})
-            fitted = fit_head(features, labels, len(self.classes), rows[0], rows[1], widths)
+            fitted = fit_head(features, labels, len(self.classes), rows[0], rows[1], widths, self.clean)
             return fitted._replace(head=fitted.head.cpu())
 
         return on_main(self.accelerator, work)
