@@ -30,7 +30,8 @@ class ProbeConfig(LearningConfig):
     seed: Seed = 0
     """Seed of a multi-label head, and of an untrained encoder's weights."""
     views: NonNegativeInt | None = None
-    """Augmented views of each labelled image to fit the head on as well. Default: one, up to 20,000 in all."""
+    """Augmented views of each labelled image to fit the head on as well. Default: one, up to 20,000 in all;
+    none for hub weights and sparse coders, which were never meant to see through them."""
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
 
@@ -43,6 +44,8 @@ def probe(config: ProbeConfig) -> ProbeResult | MultiLabelResult:
     encoder, provenance = origin.load(size, config.seed), origin.provenance()
     images = context.load(source, size)
     splits = config.splits(images, provenance.history)
+    if config.views is None and not (provenance.augmentations or origin.untrained):
+        config = replace(config, views=0)
     stage = ProbeStage(
         context, images, splits, HeadRecipe(config.augment, config.views, config.head, config.seed, config.graph)
     )

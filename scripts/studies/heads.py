@@ -16,7 +16,6 @@ from contrastive.evaluation.probe import LabelledFeatures
 from contrastive.models.label_graph import PlainHead
 from contrastive.models.label_names import embed_names
 from contrastive.reporting.wording import over_seeds
-from contrastive.training.views import AugmentConfig
 
 
 class _PlainOnRoots(PlainHead):
@@ -35,7 +34,6 @@ def run(options: argparse.Namespace) -> None:
     accelerator, encoder = hardware.start(hardware.HardwareConfig()), contrastive.load_encoder(options.encoder)
     images = load_images(find_images(options.data), encoder.image_size)
     features = LabelledFeatures(encoder, images, split(images, History()), accelerator)
-    features.add_views(AugmentConfig().for_head(images.size))
     names, test = embed_names(features.classes), features.splits.test
     makers = {kind: multi_label.head_maker(kind, features, names, GraphConfig()) for kind in ("linear", "gcn", "gat")}
     makers["linear, on roots"] = partial(_PlainOnRoots, encoder.width, len(features.classes))
