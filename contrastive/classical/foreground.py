@@ -21,7 +21,7 @@ def prepare(images: Tensor) -> tuple[Tensor, Tensor]:
     smooth, side = median_blur(padded, 3)[..., 1:-1, 1:-1], min(images.shape[-2:])
     tones = rgb_to_ycbcr(smooth)
     cues = torch.cat([tones, sobel(tones[:, :1])], dim=1)
-    rim = create_meshgrid(*images.shape[-2:], device=images.device).abs().amax(dim=3)[:, None] ** 16
+    rim = create_meshgrid(images.shape[2], images.shape[3], device=images.device).abs().amax(dim=3)[:, None] ** 16
     weight, *sums = (
         gaussian_blur2d(rim * each, side | 1, (side / 5,) * 2, "constant") for each in (1, cues, cues.square())
     )
