@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Literal, TypeVar
 
 import joblib
@@ -28,6 +29,10 @@ class HardwareConfig:
     """Number format of the network; auto is the fastest that the hardware has natively."""
     threads: PositiveInt | None = None
     """CPU threads for each process. Default: this process's share of the cores."""
+
+    def exact(self) -> "HardwareConfig":
+        """These settings with fp32, unless a precision was asked for."""
+        return replace(self, precision="fp32") if self.precision == "auto" else self
 
 
 def start(config: HardwareConfig) -> Accelerator:

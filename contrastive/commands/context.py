@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidatorFunctionWrapHa
 from torch.utils.data import DataLoader, Dataset
 
 from contrastive import hardware
+from contrastive.data.datasets import ORIGIN
 from contrastive.data.images import ImageSet, load_images
 from contrastive.data.layout import Labels
 from contrastive.data.source import Source
@@ -74,6 +75,16 @@ class SplitConfig(DataCommandConfig):
             raise UserError(f"{images.name} does not give the test images that {self.split_like} held out")
         return splits
 
+    def probe_command(self, source: Source, splits: Splits, run: Run) -> str:
+        """How the user can go on to fit a classifier in `run`."""
+        folder, pinned = str(run.folder), self.pinned(source)
+        if source.origin.startswith(ORIGIN):
+            return f"contrastive.probe(contrastive.ProbeConfig(encoder={folder!r}, data=dataset, out={folder!r}))"
+        if not len(splits.train):
+            return command_line("probe", encoder=folder, data="CLASS_FOLDERS_OR_CSV", out=folder)
+        labels = {} if self.labels == "auto" else {"labels": pinned.labels}
+        return command_line("probe", encoder=folder, data=pinned.data, **labels, out=folder)
+
 
 @settings
 class LearningConfig(SplitConfig):
@@ -90,6 +101,12 @@ def command_line(command: str, **flags: object) -> str:
     return shlex.join(
         ["contrastive", command, *(word for name, value in flags.items() for word in (f"--{name}", str(value)))]
     )
+
+
+def check_outside(picture: Path, source: Source) -> None:
+    """Refuse to write a picture among the data."""
+    if picture.resolve().is_relative_to(source.origin):
+        raise UserError(f"{picture} would become one of the images; choose an --out outside {source.origin}")
 
 
 class Context:

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 
 from contrastive import hardware
 from contrastive.classical.sparse_encoder import SPARSE, Batch, CodingConfig, SparseEncoder
-from contrastive.commands.context import Context, SplitConfig, command_line, plain
+from contrastive.commands.context import Context, SplitConfig, plain
 from contrastive.data.images import find_images
 from contrastive.data.rgbd import with_depth
 from contrastive.data.splits import History
@@ -81,9 +81,5 @@ def dictionary(config: DictionaryConfig) -> Path:
             run.save_encoder(encoder)
 
         context.on_main(learn)
-    labelled = {"data": config.data or source.origin} | ({} if config.labels == "auto" else {"labels": config.labels})
-    flags = labelled if len(splits.train) else {"data": "CLASS_FOLDERS_OR_CSV"}
-    context.terminal.say(
-        f"Encoder: {run.folder}", "Next: " + command_line("probe", encoder=run.folder, **flags, out=run.folder)
-    )
+    context.terminal.say(f"Encoder: {run.folder}", "Next: " + config.probe_command(source, splits, run))
     return run.folder

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
-from contrastive.commands.context import Context
+from contrastive.commands.context import Context, check_outside
 from contrastive.data.images import NO_LABEL, ImageSet
 from contrastive.data.source import Source
 from contrastive.data.splits import History, Splits, split
@@ -29,8 +29,7 @@ def check(method: str, source: Source, out: Path, overwrite: bool) -> None:
     """Fail before the images are encoded, if a map could not be made or written."""
     if method.endswith("tsne"):
         require_tsne()
-    if out.resolve().is_relative_to(source.origin):
-        raise UserError(f"the map {out.with_suffix('.png')} would become one of the images; choose an --out elsewhere")
+    check_outside(out.with_suffix(".png"), source)
     for suffix in (".png", ".html"):
         check_free(out.with_suffix(suffix), overwrite)
 

@@ -4,7 +4,6 @@ import codecs
 import csv
 import re
 from contextlib import nullcontext
-from dataclasses import replace
 from io import BytesIO
 from itertools import compress
 from pathlib import Path
@@ -39,8 +38,7 @@ class PredictConfig(ImagesConfig):
 
 def predict(config: PredictConfig) -> Path:
     """Classify every image, in fp32 unless told otherwise, so that an exported model gives the same answers."""
-    exact = config.hardware.precision == "auto"
-    context = Context(replace(config.hardware, precision="fp32") if exact else config.hardware)
+    context = Context(config.hardware.exact())
     out, classifier = config.out.expanduser(), Run(config.model).classifier()
     context.on_main(lambda: check_free(out, config.overwrite))
     source = with_depth(find_every_image(config.data), classifier.encoder.architecture.depth)

@@ -1,15 +1,13 @@
 """Pre-train an encoder; where the data has labels, probe it and report on its robustness."""
 
-from dataclasses import field, replace
+from dataclasses import field
 
 from pydantic import NonNegativeInt
 
 from contrastive import hardware
-from contrastive.commands.context import command_line
 from contrastive.commands.probe_stage import HeadRecipe, ProbeStage
 from contrastive.commands.training_config import TrainingConfig
 from contrastive.commands.training_run import TrainingResult, TrainingRun
-from contrastive.data.datasets import ORIGIN
 from contrastive.evaluation.multi_label import HeadKind
 from contrastive.models.encoder import Encoder
 from contrastive.settings import settings
@@ -30,7 +28,7 @@ class PretrainConfig(TrainingConfig):
 def pretrain(config: PretrainConfig) -> TrainingResult:
     """Run the main job and write its run folder."""
     job = TrainingRun(config)
-    recipe = HeadRecipe(config.augment, config.probe_views, config.head, config.seed)
+    recipe = HeadRecipe(config.probe_views, config.head, config.seed)
     stage = ProbeStage(job.context, job.images, job.splits, recipe) if job.evaluate else None
 
     def objective(chunk_size: int) -> TwinObjective:
@@ -40,19 +38,8 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
         folder, say = job.run.folder, job.context.terminal.say
         say(f"Encoder: {folder}")
         if not stage:
-            say("Next: " + _probe_command(job))
+            say("Next: " + config.probe_command(job.source, job.splits, job.run))
             return TrainingResult(folder)
         with hardware.seeded(config.seed):
             untrained = Encoder(job.encoder.architecture)
-        stage.recipe = replace(recipe, augment=job.config.augment)
-        return job.reported(stage.carry_out(job.run, job.tracker, untrained))
-
-
-def _probe_command(job: TrainingRun) -> str:
-    config, folder = job.config, str(job.run.folder)
-    if job.source.origin.startswith(ORIGIN):
-        return f"contrastive.probe(contrastive.ProbeConfig(encoder={folder!r}, data=dataset, out={folder!r}))"
-    if not len(job.splits.train):
-        return command_line("probe", encoder=folder, data="CLASS_FOLDERS_OR_CSV", out=folder)
-    labels = {} if config.labels == "auto" else {"labels": config.labels}
-    return command_line("probe", encoder=folder, data=config.data, **labels, out=folder)
+        return job.reported(stage.carry_out(job.run, job.tracker, job.config.augment, untrained))

@@ -46,9 +46,7 @@ def probe(config: ProbeConfig) -> ProbeResult | MultiLabelResult:
     splits = config.splits(images, provenance.history)
     if config.views is None and not (provenance.augmentations or origin.untrained):
         config = replace(config, views=0)
-    stage = ProbeStage(
-        context, images, splits, HeadRecipe(config.augment, config.views, config.head, config.seed, config.graph)
-    )
+    stage = ProbeStage(context, images, splits, HeadRecipe(config.views, config.head, config.seed, config.graph))
 
     with context.holding(config.out, f"{source.name}-probe") as run:
         config = replace(config.pinned(source), out=run.folder, image_size=size, head=stage.kind)
@@ -68,6 +66,6 @@ def probe(config: ProbeConfig) -> ProbeResult | MultiLabelResult:
 
         context.on_main(prepare)
         with context.tracking(config.wandb, run.folder, config) as tracker:
-            result = stage.carry_out(run, tracker)
+            result = stage.carry_out(run, tracker, config.augment)
     context.terminal.say(f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder))
     return result

@@ -20,6 +20,7 @@ from contrastive.models.interface import ImageEncoder
 from contrastive.models.label_graph import GraphHead
 from contrastive.models.label_names import embed_names, meaningless
 from contrastive.reporting.tracking import Tracker
+from contrastive.reporting.wording import shortened
 from contrastive.run import Run
 from contrastive.training.views import AugmentConfig
 
@@ -30,7 +31,6 @@ R = TypeVar("R", ProbeResult, MultiLabelResult)
 class HeadRecipe:
     """How a head is to be fitted. `views` and `kind` may be left to the defaults."""
 
-    augment: AugmentConfig
     views: int | None
     kind: HeadKind | None
     seed: int
@@ -54,12 +54,12 @@ class ProbeStage:
             self.names = self._embedded_names()
 
     def carry_out(
-        self, run: Run, tracker: Tracker, untrained: ImageEncoder | None = None
+        self, run: Run, tracker: Tracker, augment: AugmentConfig, untrained: ImageEncoder | None = None
     ) -> ProbeResult | MultiLabelResult:
         """Probe the run's encoder, and the `untrained` one beside it; store and show the result."""
-        used = [name for name in self.recipe.augment.in_use() if self.recipe.views != 0 and name != "crop"]
-        baseline = self._baseline(untrained) if untrained else None
-        features = self._features(run.encoder(), "Probing")
+        used = [name for name in augment.in_use() if self.recipe.views != 0 and name != "crop"]
+        baseline = self._baseline(untrained, augment) if untrained else None
+        features = self._features(run.encoder(), augment, "Probing")
         if self.images.targets is None:
             fit = features.fit()
             result = replace(features.scores(fit), untrained_accuracy=baseline, few_labels=features.few_labels())
@@ -75,15 +75,15 @@ class ProbeStage:
             self.context.on_main(lambda: self._save_graph(run, head))
         return scores
 
-    def _features(self, encoder: ImageEncoder, title: str) -> LabelledFeatures:
+    def _features(self, encoder: ImageEncoder, augment: AugmentConfig, title: str) -> LabelledFeatures:
         with self.context.terminal.progress(title) as advance:
             features = LabelledFeatures(encoder, self.images, self.splits, self.context.accelerator, advance)
         with self.context.terminal.progress("Encoding views") as advance:
-            features.add_views(self.recipe.augment.for_head(self.images.size), self.recipe.views, advance)
+            features.add_views(augment.for_head(self.images.size), self.recipe.views, advance)
         return features
 
-    def _baseline(self, untrained: ImageEncoder) -> float:
-        features = self._features(untrained, "Probing the untrained encoder")
+    def _baseline(self, untrained: ImageEncoder, augment: AugmentConfig) -> float:
+        features = self._features(untrained, augment, "Probing the untrained encoder")
         if self.images.targets is None:
             return features.accuracy(features.fit().head)
         return self._multi_label(features)[1].mean_average_precision
@@ -118,7 +118,7 @@ class ProbeStage:
 
     def _mention(self, fact: str, labels: list[str]) -> None:
         if labels:
-            self.context.terminal.say(f"{fact}: {', '.join(labels[:12])}{', ...' * (len(labels) > 12)}")
+            self.context.terminal.say(f"{fact}: {shortened(labels)}")
 
 
 def store(

@@ -34,8 +34,7 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
     """
     if (config.model is None) == (model is None):
         raise UserError("give --model RUN" if model is None else "give either config.model or a module, not both")
-    exact = model is not None and config.hardware.precision == "auto"
-    context = Context(replace(config.hardware, precision="fp32") if exact else config.hardware)
+    context = Context(config.hardware if model is None else config.hardware.exact())
     if model is None:
         run = Run(str(config.model))
         candidate = Candidate.of_run(run, context)

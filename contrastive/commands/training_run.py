@@ -22,7 +22,7 @@ from contrastive.evaluation.multi_label import MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult, probe_classes, validation_knn
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.loading import EncoderSource
-from contrastive.reporting.wording import counted
+from contrastive.reporting.wording import counted, shortened
 from contrastive.run import Provenance
 from contrastive.settings import differences
 from contrastive.training.clock import Length
@@ -132,11 +132,10 @@ class TrainingRun(Generic[C]):
         labels = "none" + " (a classifier needs two classes or more)" * bool(images.classes)
         if classes:
             several = ", any number to an image" * (images.targets is not None)
-            listed = ", ".join(list(classes)[:12]) + ", ..." * (len(classes) > 12)
-            labels = f"{len(splits.train):,} images in {len(classes)} classes{several} ({listed}); "
+            labels = f"{len(splits.train):,} images in {len(classes)} classes{several} ({shortened(list(classes))}); "
             labels += f"{len(splits.test):,} more to test on"
         if lonely := [name for name, count in classes.items() if count == 1]:
-            labels += f". Only one image to learn from for: {', '.join(lonely[:12])}"
+            labels += f". Only one image to learn from for: {shortened(lonely)}"
         length = counted(config.epochs, "epoch") if config.epochs else f"{config.minutes:g} min"
         return [
             f"Data: {images.name}, {count:,} images to train on",

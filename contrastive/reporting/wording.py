@@ -38,6 +38,10 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def shortened(names: list[str]) -> str:
+    return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+
+
 def titled(measure: str) -> str:
     return "Accuracy" if measure == "accuracy" else measure
 
