@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from contrastive.products import products
+
 K = 10
 
 
@@ -13,7 +15,7 @@ def knn_accuracy(known: Tensor, known_labels: Tensor, queries: Tensor, query_lab
     F.normalize(known, dim=1, out=known)
     predictions = []
     for block in queries.split(max(1, 2**24 // len(known))):
-        nearest = known_labels[(block.float() @ known.T).topk(min(K, len(known)), dim=1).indices]
+        nearest = known_labels[products(known, block.float()).T.topk(min(K, len(known)), dim=1).indices]
         support = (nearest[:, :, None] == nearest[:, None, :]).sum(dim=2)
         predictions.append(nearest.gather(1, support.argmax(dim=1, keepdim=True))[:, 0])
     return (torch.cat(predictions) == query_labels).float().mean().item()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from contrastive.models.classifier import padded_head
+from contrastive.products import products
 
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _WITHOUT_VALIDATION = 0.01
@@ -43,20 +44,20 @@ class LogisticRegression:
     def fit(self, standard: Tensor, labels: Tensor, penalty: float) -> None:
         """Fit standardised features, starting from the last fit."""
         curvature = 0.5 / len(self.bias)
-        whitening = (self.axes * (curvature * self.variances + penalty).rsqrt()).T
-        change = standard.new_zeros(len(self.bias), len(whitening)).requires_grad_()
+        whitening = (self.axes * (curvature * self.variances + penalty).rsqrt()).contiguous()
+        change = standard.new_zeros(len(self.bias), whitening.shape[1]).requires_grad_()
         shift = torch.zeros_like(self.bias, requires_grad=True)
         solver = torch.optim.LBFGS(
             [change, shift], max_iter=_ITERATIONS, tolerance_change=1e-5, line_search_fn="strong_wolfe"
         )
 
         def solution() -> tuple[Tensor, Tensor]:
-            return self.weight + change @ whitening, self.bias + shift * curvature**-0.5
+            return self.weight + products(whitening, change).T, self.bias + shift * curvature**-0.5
 
         def objective() -> Tensor:
             solver.zero_grad()
             weight, bias = solution()
-            loss = F.cross_entropy((weight @ standard.T).T + bias, labels) + penalty / 2 * weight.square().sum()
+            loss = F.cross_entropy(products(standard, weight) + bias, labels) + penalty / 2 * weight.square().sum()
             loss.backward()
             return loss.detach()
 

@@ -2,7 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from contrastive.products import products
 
 _HIDDEN = 64
 _BATCH = 256
@@ -25,12 +26,19 @@ class FeatureAttention(nn.Module):
         nn.init.zeros_(self.scores.bias)
 
     def forward(self, features: Tensor) -> Tensor:
-        standard = F.dropout((features - self.mean) / self.scale, 0.5, self.training)
-        return self.scores(self.hidden(standard).relu()).softmax(dim=1)
+        standard = (features - self.mean).div_(self.scale)
+        hidden = products(_half_dropped(standard) if self.training else standard, self.hidden.weight) + self.hidden.bias
+        return self.scores(hidden.relu()).softmax(dim=1)
 
     def weighted(self, features: Tensor) -> Tensor:
         """The features, each times its weight. Equal weights leave them as they are."""
         return features * (self(features) * features.shape[1])
+
+
+def _half_dropped(values: Tensor) -> Tensor:
+    """Dropout in place, with one draw for eight values. Torch's own takes a third of a training step on a CPU."""
+    draws = torch.empty(-(-values.numel() // 8), dtype=torch.int64).random_().view(torch.uint8)
+    return values.mul_((draws[: values.numel()] & 2).view(values.shape))
 
 
 def train_attention(features: Tensor, groups: Tensor, dimensions: int, steps: int) -> FeatureAttention:
