@@ -19,13 +19,12 @@ import yaml
 from filelock import FileLock, Timeout
 from torch import nn
 
-from contrastive.classical.sparse_encoder import SPARSE, SparseEncoder
 from contrastive.data.splits import History
 from contrastive.errors import UserError
 from contrastive.files import replacing, write_whole
 from contrastive.models.classifier import Classifier, RootedLinear
 from contrastive.models.encoder import Encoder
-from contrastive.models.interface import Architecture, ImageEncoder
+from contrastive.models.interface import SPARSE, Architecture, ImageEncoder
 
 FORMAT = 1
 
@@ -65,11 +64,14 @@ class StoredClassifier(Classifier):
     provenance: Provenance
 
 
-def check_free(path: Path, overwrite: bool) -> None:
-    """Refuse to write a user's file over another, unless told to, or ever over a part of a run."""
+def check_free(path: Path, overwrite: bool, mark: str = "") -> None:
+    """Refuse to write a user's file over another, unless told to, or ever over a part of a run.
+
+    A file with `mark` near its start is an earlier one of the same kind, and cheap to make again.
+    """
     if Run(path.parent).exists() and path.name.lower() in _ALL:
         raise UserError(f"{path} is one of a run's own files; choose another --out")
-    if path.exists() and not overwrite:
+    if path.exists() and not overwrite and not (mark and mark.encode() in path.read_bytes()[:1024]):
         raise UserError(f"{path} exists; choose another --out, or add --overwrite")
 
 
@@ -215,7 +217,12 @@ class Run:
 
     def encoder(self) -> ImageEncoder:
         architecture = self.architecture()
-        encoder = SparseEncoder(architecture) if architecture.backbone == SPARSE else Encoder(architecture)
+        if architecture.backbone == SPARSE:
+            from contrastive.classical.sparse_encoder import SparseEncoder  # Importing Kornia would delay every start.
+
+            encoder: ImageEncoder = SparseEncoder(architecture)
+        else:
+            encoder = Encoder(architecture)
         if not self.has_encoder():
             raise UserError(f"{self.folder} has no encoder yet; finish its training with --resume")
         encoder.load_state_dict(self._weights(_ENCODER))

@@ -7,30 +7,31 @@ from torch.nn import functional as F
 from contrastive.classical.coding import matching_pursuit
 
 _TWINS = 0.98
+_SAMPLE_PER_ATOM = 40
 
 
 @torch.no_grad()
-def learn_dictionary(signals: Tensor, size: int, sparsity: int, iterations: int) -> Tensor:
-    """Unit atoms (size, D), of which `sparsity` describe each of the signals (N, D) well.
+def learn_dictionary(every: Tensor, size: int, sparsity: int, iterations: int) -> Tensor:
+    """Unit atoms (size, D), of which `sparsity` describe `every` signal (N, D) well.
 
     Each atom in turn becomes the leading singular vector of what its users lack without it. As in Rubinstein's
-    approximation, one power iteration from the old atom stands in for the decomposition.
+    approximation, one power iteration from the old atom stands in for the decomposition. Rounds before the last
+    see a fresh sample of the signals.
     """
-    dictionary = _unit(signals[torch.randperm(max(size, len(signals)))[:size] % len(signals)])
+    dictionary = _unit(every[torch.randperm(max(size, len(every)))[:size] % len(every)])
     for left in reversed(range(iterations)):
+        signals = every[torch.randperm(len(every))[: _SAMPLE_PER_ATOM * size]] if left else every
         codes = matching_pursuit(signals, dictionary, sparsity)
         residual, (atoms, order) = signals - codes.rebuilt(dictionary), codes.atoms.flatten().sort(stable=True)
         uses = torch.bincount(atoms, minlength=size)
         groups = (each.split(uses.tolist()) for each in (order // sparsity, codes.weights.flatten()[order]))
         for atom, users, weights in zip(dictionary, *groups, strict=True):
-            lacking = residual[users].addr_(weights, atom)
-            atom.copy_(F.normalize(weights @ lacking + 1e-9 * atom, dim=0))
-            residual[users] = lacking.addr_(lacking @ atom, atom, alpha=-1)
+            lacking = residual.index_select(0, users).addr_(weights, atom)
+            atom.addmv_(lacking.T, weights, beta=1e-9).div_(torch.linalg.vector_norm(atom))
+            residual.index_copy_(0, users, lacking.addr_(lacking @ atom, atom, alpha=-1))
         if left:
             _replace_idle(dictionary, uses, residual)
-    return (
-        dictionary * dictionary.sum(dim=1, keepdim=True).sign().add(0.5).sign()
-    )  # Positive signals get positive atoms.
+    return dictionary.where(dictionary.sum(dim=1, keepdim=True) >= 0, -dictionary)  # Positive, for positive signals.
 
 
 def _replace_idle(dictionary: Tensor, uses: Tensor, residual: Tensor) -> None:

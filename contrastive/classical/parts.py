@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from contrastive.classical.coding import Codes, matching_pursuit, nearest_atoms
 from contrastive.classical.ksvd import learn_dictionary
+from contrastive.classical.pyramid import sparse_roots
+from contrastive.products import products
 
 GRID = 8
 _PATCH, _POSITIONS = 6, 32
@@ -22,7 +24,7 @@ class Coder(nn.Module):
     def __init__(self, length: int, atoms: int, sparsity: int) -> None:
         super().__init__()
         self.register_buffer("dictionary", torch.zeros(atoms, length))
-        self.sparsity, self.width = sparsity, 2 * atoms
+        self.sparsity, self.width, self.wanted = sparsity, 2 * atoms, _SIGNALS_PER_ATOM * atoms
 
     def signals(self, pictures: Tensor) -> Tensor:
         """(N, C, H, W) to (N, rows, columns, length)."""
@@ -36,7 +38,7 @@ class Coder(nn.Module):
     def sample(self, pictures: Tensor, share: float) -> Tensor:
         """Random signals to learn from, given the `share` of all learning images that these are."""
         signals = self.signals(pictures).flatten(0, 2)
-        return signals[torch.randperm(len(signals))[: 1 + int(share * _SIGNALS_PER_ATOM * len(self.dictionary))]]
+        return signals[torch.randperm(len(signals))[: 1 + int(share * self.wanted)]]
 
     def learn(self, signals: Tensor, iterations: int) -> None:
         self.dictionary = learn_dictionary(signals, len(self.dictionary), self.sparsity, iterations)
@@ -67,7 +69,8 @@ class PatchCoder(Coder):
     def signals(self, pictures: Tensor) -> Tensor:
         stride = max(1, round(min(pictures.shape[2:]) / _POSITIONS))
         patches = pictures.unfold(2, _PATCH, stride).unfold(3, _PATCH, stride).movedim(1, 3).flatten(3)
-        return F.layer_norm(patches, patches.shape[-1:], eps=2e-4) @ self.whitening
+        standard = F.layer_norm(patches, patches.shape[-1:], eps=2e-4)
+        return products(standard.flatten(0, 2), self.whitening.T).view(patches.shape)
 
     def learn(self, signals: Tensor, iterations: int) -> None:
         variances, axes = torch.linalg.eigh(signals.T @ signals / len(signals))
@@ -79,7 +82,7 @@ class BlockCoder(Coder):
     """Orthogonal matching pursuit of block features: a patch coder's sums over each cell's surroundings."""
 
     def signals(self, pictures: Tensor) -> Tensor:
-        blocks = F.normalize(F.avg_pool2d(pictures, 3, 1, 1).sqrt().movedim(1, 3), dim=3)
+        blocks = F.normalize(sparse_roots(F.avg_pool2d(pictures, 3, 1, 1)).movedim(1, 3), dim=3)
         return blocks - blocks.mean(dim=3, keepdim=True)
 
 

@@ -8,6 +8,11 @@ _SIDES = (1, 2, 4)
 _SHARES = (1 / 7, 4 / 7, 2 / 7)
 
 
+def sparse_roots(values: Tensor) -> Tensor:
+    """Square roots. Torch's own are many times slower on a CPU where, as in sparse codes, most values are zero."""
+    return values.rsqrt().reciprocal_()
+
+
 class Pyramid(nn.Module):
     """A map (N, channels, h, w) to features (N, width), from the cells of levels 0, 1 and 2.
 
@@ -27,7 +32,7 @@ class Pyramid(nn.Module):
 
     def cells(self, maps: Tensor) -> list[Tensor]:
         """For each level (N, cells, channels): the roots of its cells' means, of unit length together."""
-        pooled = [F.adaptive_avg_pool2d(maps, side).sqrt().flatten(2).mT for side in _SIDES]
+        pooled = [sparse_roots(F.adaptive_avg_pool2d(maps, side)).flatten(2).mT for side in _SIDES]
         return [F.normalize(level.flatten(1), dim=1).view(level.shape) for level in pooled]
 
     def moments(self, maps: Tensor) -> Tensor:

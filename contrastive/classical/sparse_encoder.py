@@ -16,7 +16,6 @@ from contrastive.errors import UserError
 from contrastive.models.interface import Architecture, ImageEncoder
 from contrastive.settings import settings
 
-SPARSE = "sparse-coding"
 _LAYERS, _BACKGROUND = 2, 0.3
 
 Batch = tuple[Tensor, ...]
@@ -75,20 +74,24 @@ class SparseEncoder(ImageEncoder):
 
     @torch.no_grad()
     def learn(
-        self, batches: Callable[[], Iterable[Batch]], count: int, iterations: int, progress: Callable[[float], None]
+        self, batches: Callable[[int], Iterable[Batch]], count: int, iterations: int, progress: Callable[[float], None]
     ) -> None:
-        """Learn each layer's dictionaries and then the pyramids, each from a pass over the same `count` images."""
+        """Learn each layer's dictionaries, then the pyramids. `batches(n)` gives the first n of `count` images.
+
+        An image has many signals but only one top cell, so the dictionaries need fewer images than the pyramids.
+        """
+        few = min(count, max(count // 3, self.layers[1]["grey_blocks"].wanted // GRID**2))
         for level, layer in enumerate(self.layers):
             samples = [
-                [coder.sample(inputs[_input_of(name)], len(batch[0]) / count) for name, coder in layer.items()]
-                for batch in batches()
+                [coder.sample(inputs[_input_of(name)], len(batch[0]) / few) for name, coder in layer.items()]
+                for batch in batches(few)
                 for inputs in [self._maps(level, *batch)]
             ]
             for done, (coder, signals) in enumerate(zip(layer.values(), zip(*samples, strict=True), strict=True), 1):
                 coder.learn(torch.cat(signals), iterations)
-                progress(0.4 * (level + done / len(layer)))
+                progress(0.25 * (level + done / len(layer)))
         moments = dict.fromkeys(self.pyramids, torch.zeros(()))
-        for batch in batches():
+        for batch in batches(count):
             for name, maps in self._maps(_LAYERS, *batch).items():
                 moments[name] = moments[name] + self.pyramids[name].moments(maps)
         for name, pyramid in self.pyramids.items():

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from contrastive import hardware
-from contrastive.classical.sparse_encoder import SPARSE, Batch, CodingConfig, SparseEncoder
+from contrastive.classical.sparse_encoder import Batch, CodingConfig, SparseEncoder
 from contrastive.commands.context import Context, SplitConfig, plain
 from contrastive.data.images import find_images
 from contrastive.data.rgbd import with_depth
@@ -17,7 +17,7 @@ from contrastive.data.splits import History
 from contrastive.errors import UserError
 from contrastive.evaluation.features import inference_batch
 from contrastive.loading import own_size_of
-from contrastive.models.interface import Architecture
+from contrastive.models.interface import SPARSE, Architecture
 from contrastive.reporting.wording import counted
 from contrastive.run import Provenance
 from contrastive.settings import Seed, settings
@@ -31,7 +31,7 @@ class DictionaryConfig(SplitConfig):
     """For RGB-D: how a colour file and its depth file are named, such as '*_rgb.png' '*_depth.png'."""
     image_size: Annotated[int, Field(ge=32, le=1024)] | None = None
     """Side in pixels that images are resized to. Default: their own, up to 64 on a CPU and 224 on a GPU."""
-    images: PositiveInt = 2000
+    images: PositiveInt = 1000
     """The most training images to learn from."""
     iterations: PositiveInt = 10
     """Rounds of K-SVD for each dictionary."""
@@ -64,8 +64,8 @@ def dictionary(config: DictionaryConfig) -> Path:
     )
     history = History(pretrained=np.unique(images.identities[numbers]), held_out=images.identities[splits.test])
 
-    def batches() -> Iterator[Batch]:
-        for part in np.array_split(numbers, -(-len(numbers) // inference_batch(size, device))):
+    def batches(count: int) -> Iterator[Batch]:
+        for part in np.array_split(numbers[:count], -(-count // inference_batch(size, device))):
             yield images.inputs(part, device)
 
     with context.holding(config.out, f"{source.name}-dictionary") as run:

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from contrastive.settings import settings
 
 Pooling = Literal["average", "attention"]
+SPARSE = "sparse-coding"
+"""The `backbone` of a sparse-coding encoder."""
 
 
 @settings

@@ -22,6 +22,8 @@ _LINES = {
     "probe": f"probe --encoder run --data ../data --out run {_QUIET}",
     "finetune": f"finetune --data ../data --epochs 1 --no-evaluate --out tuned {_QUIET}",
     "robustness": f"robustness --model run --test-images 200 {_QUIET}",
+    "sweep": "sweep --base.data ../data --base.epochs 1 --base.report.test-images 50 --base.wandb.mode disabled "
+    "--seeds 0 1 --out swept",
     "compare": "compare run run --out both.html",
     "predict": "predict --model run --data ../data --out said.csv",
     "embed": "embed --encoder run --data ../data --out features.npz",
@@ -29,12 +31,13 @@ _LINES = {
     "export": "export --model run --out model.onnx",
     "preview": "preview --encoder run --data ../data --out views.png",
     "dictionary": "dictionary --data ../data --out sparse",
+    "probe, sparse": f"probe --encoder sparse --data ../data --out sparse {_QUIET}",
     "match": "match ../a.png ../b.png --out matches",
 }
 
 
 def run(data: str, results: Results) -> None:
-    """A sweep is left out, as it only runs the others. Both ways start with nothing cached."""
+    """Both ways start with nothing cached."""
     columns = {}
     for name, (count, side) in _INPUTS.items():
         with tempfile.TemporaryDirectory() as scratch:
