@@ -10,9 +10,9 @@ from contrastive.evaluation.comparison import Comparison, Entrant, compare_predi
 from contrastive.evaluation.predictions import Predictions
 from contrastive.evaluation.robustness import TestSet
 from contrastive.files import write_whole
-from contrastive.reporting.pages import comparison_page
+from contrastive.reporting.pages import COMPARISON_MARK, comparison_page
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import Report, Run
+from contrastive.run import Report, Run, check_free
 from contrastive.settings import settings, with_suffix
 
 SEED_SUFFIX = "-seed"
@@ -25,6 +25,8 @@ class CompareConfig:
     Those named NAME-seed0, NAME-seed1, ... are averaged."""
     out: Annotated[Path, with_suffix(".html")] = Path("comparison.html")
     """The page to write."""
+    overwrite: bool = False
+    """Replace that file even if it is not an earlier comparison."""
 
     def __post_init__(self) -> None:
         if len(self.runs) < 2:
@@ -33,6 +35,7 @@ class CompareConfig:
 
 def compare(config: CompareConfig) -> Comparison:
     """Compare runs on the largest test set that all of them were scored on."""
+    check_free(config.out.expanduser(), config.overwrite, COMPARISON_MARK)
     offers = [_reports_by_test_set(folder.expanduser()) for folder in config.runs]
     shared = [fingerprint for fingerprint in offers[0] if all(fingerprint in offer for offer in offers)]
     if not shared:

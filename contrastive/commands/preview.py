@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 import torch
+from PIL.PngImagePlugin import PngInfo
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,7 +15,7 @@ from augment.crop import resample
 from contrastive.classical.channels import channels
 from contrastive.classical.foreground import prepare
 from contrastive.classical.sparse_encoder import SparseEncoder
-from contrastive.commands.context import Context, DataCommandConfig
+from contrastive.commands.context import Context, DataCommandConfig, check_outside
 from contrastive.data.decode import decode_many
 from contrastive.data.images import find_images
 from contrastive.data.rgbd import read_depth
@@ -25,8 +26,11 @@ from contrastive.loading import EncoderSource
 from contrastive.models.encoder import SMALL
 from contrastive.models.interface import ImageEncoder
 from contrastive.reporting.pictures import contact_sheet, with_attention
+from contrastive.run import check_free
 from contrastive.settings import ImageSize, Seed, settings, with_suffix
 from contrastive.training.views import AugmentConfig
+
+_MARK = "robust-contrastive preview"
 
 
 @settings
@@ -41,16 +45,21 @@ class PreviewConfig(DataCommandConfig):
     """Side in pixels that images are resized to. Default: as in pre-training."""
     seed: Seed = 0
     """Seed of the choice of images and of the views."""
+    overwrite: bool = False
+    """Replace the file even if it is not an earlier preview."""
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
 
 def preview(config: PreviewConfig) -> Path:
-    """Write the picture. If erasure is on at all, it is shown on every image."""
-    context = Context(config.hardware)
+    """Write the picture. If erasure is on at all, it is shown on every image.
+
+    A run's views are those that it was trained on, unless `config.augment` changes any default.
+    """
+    context, out = Context(config.hardware), config.out.expanduser()
     origin = EncoderSource(config.encoder)
     source = origin.paired(find_images(config.data, config.labels))
-    if config.out.expanduser().resolve().is_relative_to(source.origin):
-        raise UserError(f"{config.out} would become one of the images; choose an --out outside {config.data}")
+    check_outside(out, source)
+    check_free(out, config.overwrite, _MARK)
     size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder = origin.load(size, config.seed)
     chosen = np.random.default_rng(config.seed).permutation(len(source.entries))[: 4 * config.count].tolist()
@@ -63,9 +72,13 @@ def preview(config: PreviewConfig) -> Path:
     if isinstance(encoder, SparseEncoder):
         rows = _coder_rows(encoder, images, *read_depth(source, [chosen[row] for row in shown], size))
     else:
+        if origin.run and config.augment == AugmentConfig():
+            config = replace(config, augment=origin.run.config()["augment"])
+            context.terminal.say(f"Views: with the settings of {config.encoder}")
         rows = _training_rows(config, encoder, images)
-    with replacing(config.out.expanduser()) as file:
-        contact_sheet(rows).save(file, "png")
+    with replacing(out) as file:
+        (notes := PngInfo()).add_text("Software", _MARK)
+        contact_sheet(rows).save(file, "png", pnginfo=notes)
     if origin.untrained:
         context.terminal.say(
             "The encoder is untrained, so its attention means little; give --encoder RUN to see a trained one's"

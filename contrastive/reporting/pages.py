@@ -12,6 +12,7 @@ from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.suites import MODEL_DEPENDENT
 from contrastive.reporting import charts, pictures, wording
 
+COMPARISON_MARK = "robust-contrastive compare"
 _CURVES = {
     "loss": "Loss",
     "knn_accuracy": "Validation kNN accuracy",
@@ -52,6 +53,7 @@ def comparison_page(comparison: Comparison) -> str:
     ]
     return render(
         "compare.html",
+        generator=COMPARISON_MARK,
         comparison=comparison,
         severity_charts=severity_charts,
         training_charts=_training_charts(comparison.metrics),

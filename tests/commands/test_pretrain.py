@@ -206,6 +206,31 @@ def test_two_machines_on_loopback_run_the_whole_job(labelled, tmp_path):
     assert Run(tmp_path).metrics()[-1]["step"] == 12 and Run(tmp_path).probe_scores()["test_images"] == 23
 
 
+def test_preview_shows_the_views_that_a_run_was_trained_on(labelled, tmp_path, run_cli):
+    run, quiet = tmp_path / "run", ["--augment.color.gray", 1]
+    run_cli("pretrain", "--data", labelled, "--epochs", 1, "--no-evaluate", "--out", run, *quiet)
+    pictures = []
+    for flags in ([], ["--augment.color.gray", 0]):
+        run_cli("preview", "--data", labelled, "--encoder", run, "--out", tmp_path / "a.png", "--count", 1, *flags)
+        pictures.append(np.array(Image.open(tmp_path / "a.png"))[268:396, 150:278].astype(int))
+    assert np.ptp(pictures[0], axis=2).max() <= 1 < np.ptp(pictures[1], axis=2).max()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".html"])
+def test_pictures_and_comparisons_replace_only_their_like(suffix, finished, labelled, tmp_path, run_cli, refusal):
+    words = ["preview", "--data", labelled] if suffix == ".png" else ["compare", finished.folder, finished.folder]
+    (file := tmp_path / f"mine{suffix}").write_bytes(b"mine")
+    assert "--overwrite" in refusal(*words, "--out", file) and file.read_bytes() == b"mine"
+    run_cli(*words, "--out", file, "--overwrite")
+    run_cli(*words, "--out", file)
+    assert len(file.read_bytes()) > 1000
+
+
+def test_a_comparison_never_replaces_a_report(finished, refusal):
+    page = finished.folder / "report.html"
+    assert "own files" in refusal("compare", finished.folder, finished.folder, "--out", page, "--overwrite")
+
+
 def test_preview_and_embed(finished, labelled, tmp_path, run_cli):
     run_cli("preview", "--data", labelled, "--encoder", finished.folder, "--out", tmp_path / "a.png", "--count", 3)
     assert Image.open(tmp_path / "a.png").size == (150 + 3 * 132, 4 + 6 * 132)
