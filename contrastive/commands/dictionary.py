@@ -31,7 +31,7 @@ class DictionaryConfig(SplitConfig):
     """For RGB-D: how a colour file and its depth file are named, such as '*_rgb.png' '*_depth.png'."""
     image_size: Annotated[int, Field(ge=32, le=1024)] | None = None
     """Side in pixels that images are resized to. Default: their own, up to 64 on a CPU and 224 on a GPU."""
-    images: PositiveInt = 1000
+    images: PositiveInt = 2000
     """The most training images to learn from."""
     iterations: PositiveInt = 10
     """Rounds of K-SVD for each dictionary."""
