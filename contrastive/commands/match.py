@@ -56,7 +56,7 @@ class MatchConfig:
 
 @dataclass(frozen=True)
 class MatchResult:
-    """The content of `match.json`; docs/classical.md describes each field."""
+    """The content of `match.json`; docs/matching.md describes each field."""
 
     matches: int
     correct: int | None

@@ -56,7 +56,7 @@ class LabelScores:
 
 @dataclass(frozen=True)
 class MultiLabelResult:
-    """The content of a multi-label run's `probe.json`; docs/outputs.md describes each field."""
+    """The content of a multi-label run's `probe.json`; docs/multi-label.md describes each field."""
 
     mean_average_precision: float
     mean_average_precision_interval: Interval

@@ -57,6 +57,7 @@ class PlainHead(nn.Module):
 class GraphHead(nn.Module):
     """A label's score is the product of its vector with the image's feature.
 
+    The embedded names are halved by a strided convolution, and go through two graph layers.
     MLL-GAT's vectors are four times as wide as there are labels, and the feature's roots are projected to that width.
     ML-GCN has no attention and no projection: its vectors are as wide as the feature.
 
