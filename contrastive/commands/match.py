@@ -108,6 +108,7 @@ def match(config: MatchConfig) -> MatchResult:
         match_picture(pictures, points, right(points), homography).save(file, "png", compress_level=1)
     write_whole(out / "match.json", json.dumps(asdict(result)) + "\n")
     Terminal().say(
+        "Keypoints: {:,} in A, {:,} in B".format(*result.keypoints),
         _counted("Matches before verification", result.candidates, result.correct_candidates),
         _counted("Verified matches", result.matches, result.correct) if result.matches else "No match",
         f"Written: {config.out / 'match.json'}, {config.out / 'match.png'}",

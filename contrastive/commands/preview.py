@@ -73,8 +73,13 @@ def preview(config: PreviewConfig) -> Path:
         rows = _coder_rows(encoder, images, *read_depth(source, [chosen[row] for row in shown], size))
     else:
         if origin.run and config.augment == AugmentConfig():
-            config = replace(config, augment=origin.run.config()["augment"])
+            trained = origin.run.config()
+            config = replace(config, augment=trained["augment"])
             context.terminal.say(f"Views: with the settings of {config.encoder}")
+            if "label_smoothing" in trained:
+                context.terminal.say("Fine-tuning took only a view like the partner, erased by its label's attention")
+        if 0 < (odds := config.augment.erasure.p) < 1:
+            context.terminal.say(f"Erasure is shown on every image; training tries it on {odds:.0%} of them")
         rows = _training_rows(config, encoder, images)
     with replacing(out) as file:
         (notes := PngInfo()).add_text("Software", _MARK)

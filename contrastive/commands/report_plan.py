@@ -194,6 +194,7 @@ class ReportPlan:
                 pretrained_on=int(np.isin(suite.images.identities[suite.numbers], provenance.history.pretrained).sum()),
                 fingerprint=suite.fingerprint(),
                 measure="mAP" if subject.multi_label else "accuracy",
+                depth=bool(self.candidate.depth),
             ),
             training_augmentations=provenance.augmentations,
             clean=scoring.score_clean(suite.images.name, predictions),

@@ -12,12 +12,15 @@ NO_TAGS = "[]"
 _YES = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|y|x", re.IGNORECASE).fullmatch
 _NO = re.compile(r"0([.,]0*)?(e\+?0+)?|false|no|n", re.IGNORECASE).fullmatch
 _SEPARATOR = re.compile(r"[,;|\n]")
-_QUOTED = re.compile(r"""(?<=[\[,\s])(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
+_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_QUOTED = re.compile(rf"(?<=[\[,\s])(?:{_STRING})")
+_ITEM = re.compile(rf"(?:np\.\w+\(({_STRING}|\d++)\)|({_STRING}|\d++))[,\s]*+")
+_PRINTED = re.compile(rf"(?:array\(|set)?[\[({{]\s*((?:{_ITEM.pattern})*)[\])}}](?:,\s*dtype=\S+)?\)?")
 
 
 def join_list(labels: list[str], among: list[str]) -> str:
     """A cell that reads back as `labels`, which are some of the labels `among`."""
-    if any(_SEPARATOR.search(name) or name.startswith("[") for name in among):
+    if any(_SEPARATOR.search(name) or _as_list(name).startswith("[") for name in among):
         return json.dumps(labels, ensure_ascii=False)
     return "; ".join(labels) or NO_TAGS
 
@@ -29,6 +32,7 @@ def split_lists(cells: list[str], title: str, file: object) -> list[list[str]] |
     """
     if title not in ("label", "tag"):
         return None
+    cells = list(map(_as_list, cells))
     distinct = set(cells) - {"", NO_TAGS}
     bracketed = all(cell[0] + cell[-1] == "[]" for cell in distinct)
     punctuated = bracketed or (title == "label" and NO_TAGS in cells) or any(map(_SEPARATOR.search, distinct))
@@ -54,6 +58,12 @@ def split_lists(cells: list[str], title: str, file: object) -> list[list[str]] |
         or (punctuated and max(company.values(), default=0) > 1)
     )
     return [lists.get(cell, []) for cell in cells] if is_listed else None
+
+
+def _as_list(cell: str) -> str:
+    """A tuple, a set or an array, as Python prints it, in the form of a list. Any other cell stays as it is."""
+    printed = _PRINTED.fullmatch(cell)
+    return f"[{', '.join(map(''.join, _ITEM.findall(printed[1])))}]" if printed else cell
 
 
 def indicator_columns(columns: dict[str, list[str]], lines: list[int], file: object) -> list[str]:

@@ -16,6 +16,7 @@ class TestSet:
 
     Attributes:
         measure: What every accuracy in the report is; mAP for a multi-label classifier.
+        depth: Whether the model was also given depth, which no perturbation changes.
     """
 
     name: str
@@ -27,6 +28,7 @@ class TestSet:
     pretrained_on: int
     fingerprint: str
     measure: Literal["accuracy", "mAP"] = "accuracy"
+    depth: bool = False
 
 
 @dataclass(frozen=True)

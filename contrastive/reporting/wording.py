@@ -68,6 +68,7 @@ def describe_test_set(test: TestSet) -> str:
             origin,
             *["Images have several labels, so every score is a mean average precision (mAP)."]
             * (test.measure == "mAP"),
+            *["Only the colour is perturbed: the model also saw each image's depth, unchanged."] * test.depth,
             *leak_notes(test.copies_dropped, test.pretrained_on),
         ]
     )
@@ -125,7 +126,7 @@ def summary(result: RobustnessResult) -> list[str]:
     natural = {
         name: scores.mean.value for name, scores in result.perturbations.items() if scores.group != "adversarial"
     }
-    if natural:
+    if len(set(natural.values())) > 1:
         sentences.append(f"It does worst under {_lowest({spoken(name): value for name, value in natural.items()}, 3)}.")
     by_class = {
         name: scores.clean_accuracy if scores.corrupted_accuracy is None else scores.corrupted_accuracy

@@ -14,6 +14,6 @@ def collapse_signals(embeddings: Tensor) -> dict[str, float]:
     unit = F.normalize(embeddings.float().cpu(), dim=1)
     singular = torch.linalg.svdvals(unit)
     return {
-        "spread": (unit.std(dim=0).mean() * unit.shape[1] ** 0.5).item(),
+        "spread": (unit.std(dim=0, correction=0).mean() * unit.shape[1] ** 0.5).item(),
         "effective_rank": torch.special.entr(singular / singular.sum().clamp(min=1e-12)).sum().exp().item(),
     }

@@ -61,6 +61,7 @@ def test_depth_tells_apart_shapes_that_colour_cannot(shapes, tmp_path, run_cli, 
     assert blind["accuracy"] < 0.45 and seeing["accuracy"] > 0.9 and seeing["test_images"] == blind["test_images"] == 60
 
     run_cli("robustness", "--model", tmp_path / "depth", "--perturbations", "fog", "attended_occlusion")
+    assert "Only the colour is perturbed" in (tmp_path / "depth" / "report.html").read_text("utf-8")
     assert min(Run(tmp_path / "depth").report.summary()["accuracy"]["fog"]) > 0.8
     run_cli("predict", "--model", tmp_path / "depth", "--data", shapes / "test", "--out", tmp_path / "said.csv")
     assert (

@@ -62,10 +62,23 @@ def test_spaces_part_tags_and_an_empty_list_is_not_a_missing_one(table):
     assert tags == [Tags(("haze", "road")), Tags(("road",)), Tags(()), None]
 
 
-@given(st.lists(st.text("ab ,;|'\"[]\\é", min_size=1).map(str.strip).filter(bool), min_size=2, max_size=4, unique=True))
+@given(
+    st.lists(
+        st.text("ab ,;|'\"[](){}1\\é", min_size=1).map(str.strip).filter(bool), min_size=2, max_size=4, unique=True
+    )
+)
 def test_written_lists_read_back(names):
     lists = [names, names[:1], []]
     assert split_lists([join_list(each, names) for each in lists], "label", "") == lists
+
+
+@pytest.mark.parametrize("show", [str, repr])
+@pytest.mark.parametrize("kind", [list, tuple, set, np.array, lambda names: list(np.array(names))])
+@pytest.mark.parametrize("names", [["cat", "hot dog", "it's (a), b"], [3, 7, 12]])
+def test_collections_read_back_as_python_prints_them(names, kind, show):
+    lists = [names, names[:1], names[1:], []]
+    found = split_lists([show(kind(each)) for each in lists], "label", "")
+    assert list(map(set, found)) == [set(map(str, each)) for each in lists]
 
 
 def test_an_empty_cell_among_zeros_is_not_known(table):
