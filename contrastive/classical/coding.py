@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from contrastive.products import products
+from contrastive.matrices import products
 
 _CACHED_VALUES = 2**19
 

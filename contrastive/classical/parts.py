@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from contrastive.classical.coding import Codes, matching_pursuit, nearest_atoms
 from contrastive.classical.ksvd import learn_dictionary
 from contrastive.classical.pyramid import sparse_roots
-from contrastive.products import products
+from contrastive.matrices import principal_axes, products
 
 GRID = 8
 _PATCH, _POSITIONS = 6, 32
@@ -73,7 +73,7 @@ class PatchCoder(Coder):
         return products(standard.flatten(0, 2), self.whitening.T).view(patches.shape)
 
     def learn(self, signals: Tensor, iterations: int) -> None:
-        variances, axes = torch.linalg.eigh(signals.T @ signals / len(signals))
+        variances, axes = principal_axes(signals.T @ signals / len(signals))
         self.whitening = axes * (variances + 0.1).rsqrt() @ axes.T
         super().learn(signals @ self.whitening, iterations)
 

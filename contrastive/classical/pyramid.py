@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from contrastive.matrices import principal_axes
+
 _SIDES = (1, 2, 4)
 _SHARES = (1 / 7, 4 / 7, 2 / 7)
 
@@ -44,7 +46,7 @@ class Pyramid(nn.Module):
         """The components are mixed at random, or a probe that standardises them would blow up the faintest."""
         for layer, sums in zip(self.levels, moments / moments[:, -1:, -1:], strict=True):
             mean, count = sums[-1, :-1], len(layer.get_parameter("bias"))
-            axes = torch.linalg.eigh((sums[:-1, :-1] - mean.outer(mean)).float()).eigenvectors[:, -count:]
+            axes = principal_axes((sums[:-1, :-1] - mean.outer(mean)).float())[1][:, -count:]
             weight = nn.init.orthogonal_(axes.new_empty(count, count)) @ axes.T
             layer.load_state_dict({"weight": weight, "bias": -weight @ mean.float()})
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from contrastive.products import products
+from contrastive.matrices import products
 
 K = 10
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from contrastive.matrices import principal_axes, products
 from contrastive.models.classifier import padded_head
-from contrastive.products import products
 
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _WITHOUT_VALIDATION = 0.01
@@ -29,11 +29,10 @@ class LogisticRegression:
         self.scale = deviation + 0.01 * deviation.mean() + 1e-8  # A nearly dead feature must not be blown up.
         sample = self.standardised(sample)
         if len(sample) < sample.shape[1]:  # The weights then lie in the span of the rows, which is quicker to find.
-            variances, mixes = torch.linalg.eigh(sample @ sample.T / len(sample))
+            self.variances, mixes = principal_axes(sample @ sample.T / len(sample))
             self.axes = torch.linalg.qr(sample.T @ mixes.flip(1)).Q.flip(1)
         else:
-            variances, self.axes = torch.linalg.eigh(sample.T @ sample / len(sample))
-        self.variances = variances.clamp(min=0)
+            self.variances, self.axes = principal_axes(sample.T @ sample / len(sample))
         self.weight = sample.new_zeros(classes, features.shape[1])
         self.bias = sample.new_zeros(classes)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from contrastive.products import products
+from contrastive.matrices import products
 
 _HIDDEN = 64
 _BATCH = 256

@@ -79,3 +79,13 @@ def test_real_pairs_load_and_encode(real_data, tmp_path, run_cli):
     run_cli("embed", "--encoder", tmp_path / "run", "--data", data, "--out", tmp_path / "features.npz")
     features = np.load(tmp_path / "features.npz")["features"]
     assert len(np.unique(features, axis=0)) == 20 and np.isfinite(features).all()
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_one_image_is_enough_to_learn_from(blank, tmp_path, write_images, run_cli):
+    write_images(tmp_path / "data", 1)
+    if blank:
+        Image.new("RGB", (32, 32), "grey").save(next((tmp_path / "data").iterdir()))
+    run_cli("dictionary", "--data", tmp_path / "data", "--out", tmp_path / "run", "--iterations", 2)
+    features = contrastive.load_encoder(tmp_path / "run")(torch.rand(2, 3, 32, 32))
+    assert features.isfinite().all() and not torch.equal(*features)

@@ -1,4 +1,4 @@
-"""The product of two float32 matrices, by the quickest kernel that torch has for it."""
+"""Linear algebra for which the plain call to torch is slow, or fails, on a CPU."""
 
 import torch
 from torch import Tensor
@@ -16,3 +16,13 @@ def products(rows: Tensor, others: Tensor) -> Tensor:
     picture = rows.contiguous().view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
     result = torch.mkldnn_convolution(picture, others[:, :, None, None], None, (0, 0), (1, 1), (1, 1), 1)
     return result.permute(0, 2, 3, 1).reshape(len(rows), len(others))
+
+
+def principal_axes(moments: Tensor) -> tuple[Tensor, Tensor]:
+    """The variances, rising, and the axes (as columns) of a matrix of second moments.
+
+    The solver fails where many rows are zero, as with dead features or very few images, unless the diagonal is raised.
+    """
+    lift = moments.diagonal().mean()
+    variances, axes = torch.linalg.eigh(moments + lift * torch.eye(len(moments), device=moments.device))
+    return (variances - lift).clamp(min=0), axes
