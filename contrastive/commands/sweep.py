@@ -21,7 +21,8 @@ from contrastive.data.images import find_images
 from contrastive.errors import UserError
 from contrastive.evaluation.comparison import Comparison
 from contrastive.files import write_whole
-from contrastive.run import Run
+from contrastive.reporting.pages import COMPARISON_MARK
+from contrastive.run import Run, check_free
 from contrastive.settings import Seed, differences, listed, settings
 
 _OWN_KEYS = ("out", "seed", "resume", "overwrite", "evaluate")
@@ -60,6 +61,8 @@ def sweep(config: SweepConfig) -> Comparison:
         source = find_images(data, labels)
         if len(source.classes) < 2:
             raise UserError(f"{source.name} needs labelled images of two classes or more, to compare the runs by")
+    comparing = CompareConfig(runs=[out / name for name in runs], out=out / "comparison.html")
+    check_free(comparing.out, False, COMPARISON_MARK)
     context.on_main(lambda: _record(out / "sweep.yaml", runs))
 
     waiting = [run for name, run in runs.items() if not Run(out / name).report.exists()]
@@ -70,7 +73,6 @@ def sweep(config: SweepConfig) -> Comparison:
             replace(run, hardware=replace(run.hardware, threads=run.hardware.threads or share)) for run in waiting
         ]
     Parallel(config.jobs, pre_dispatch="n_jobs", batch_size=1)(delayed(_carry_out)(config.command, r) for r in waiting)
-    comparing = CompareConfig(runs=[out / name for name in runs], out=out / "comparison.html")
     return context.on_main(lambda: compare(comparing))
 
 
