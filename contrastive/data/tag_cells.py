@@ -35,10 +35,13 @@ def split_lists(cells: list[str], title: str, file: object) -> list[list[str]] |
     cells = list(map(_as_list, cells))
     distinct = set(cells) - {"", NO_TAGS}
     bracketed = all(cell[0] + cell[-1] == "[]" for cell in distinct)
-    punctuated = bracketed or (title == "label" and NO_TAGS in cells) or any(map(_SEPARATOR.search, distinct))
+    printed = {cell for cell in distinct if _PRINTED.fullmatch(cell) and _QUOTED.search(cell)}
+    punctuated = (
+        bracketed or printed or (title == "label" and NO_TAGS in cells) or any(map(_SEPARATOR.search, distinct))
+    )
 
     def parts(cell: str) -> list[str]:
-        if bracketed and (quoted := _QUOTED.findall(cell)):
+        if (bracketed or cell in printed) and (quoted := _QUOTED.findall(cell)):
             words = [re.sub(r"\\(['\"\\])", r"\1", word[1:-1]) for word in quoted]
         else:
             words = _SEPARATOR.split(cell[1:-1] if bracketed else cell) if punctuated else cell.split()
@@ -55,6 +58,7 @@ def split_lists(cells: list[str], title: str, file: object) -> list[list[str]] |
         title == "tag"
         or NO_TAGS in cells
         or (bracketed and bool(distinct))
+        or bool(printed)
         or (punctuated and max(company.values(), default=0) > 1)
     )
     return [lists.get(cell, []) for cell in cells] if is_listed else None

@@ -32,6 +32,7 @@ def table(tmp_path, write_images):
         ["Tags", "cat | hot dog | cat", "cat", "hot dog", ""],
         ["labels", "\"['cat', 'hot dog']\"", "['cat']", '"[""hot dog""]"', ""],
         ["labels", "['cat' 'hot dog']", "['cat']", "['hot dog']", ""],
+        ["labels", "['cat' 'hot dog']", "{'cat'}", "hot dog", ""],
         ["cat,hot dog", "1,1", "1,0", "0,1", ","],
         ["hot dog,note,cat", "TRUE,nice,TRUE", "FALSE,,TRUE", "1.00E+00,,0.0", ""],
         ["cat,hot dog", "x,x", "x", ",X", ","],
