@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from contrastive.data.layout import PARTS, Labels, read_layout
+from contrastive.data.names import printable
 from contrastive.data.source import Entry, Source
 from contrastive.errors import UserError
 
@@ -28,15 +30,24 @@ SUFFIXES = (
     ".heic",
     ".heif",
 )
+_LITTER = {"__MACOSX", "lost+found", "System Volume Information", "$RECYCLE.BIN", "@eaDir"}
+"""Folders that archivers, drives and file servers make for themselves."""
+
+
+class Listing(NamedTuple):
+    """The versions of a folder's images by their sorted relative names, and notes on what was skipped."""
+
+    images: dict[str, int]
+    notes: list[str]
 
 
 def read_folder(root: Path, labels: Labels | None = "auto") -> Source:
     """List the images under `root`. With `labels` None, the folders' names mean nothing, and none is left out."""
-    found = dict(sorted(walk(root)))
+    found, skipped = list_folder(root)
     if not found:
         raise UserError(f"no images in {root} (looked for {' '.join(SUFFIXES)})")
     entries, notes = read_layout(list(found), labels) if labels else ([Entry(n, None, "train") for n in found], [])
-    return file_source(root, root.resolve(), entries, [found[entry.name] for entry in entries], notes)
+    return file_source(root, root.resolve(), entries, [found[entry.name] for entry in entries], skipped + notes)
 
 
 def file_source(
@@ -49,29 +60,50 @@ def file_source(
 ) -> Source:
     """Entries that are named by their paths from `root`."""
     return Source(
-        name="/".join(origin.parts[-2:]) if origin.name.lower() in PARTS else origin.name,
+        name=printable("/".join(origin.parts[-2:]) if origin.name.lower() in PARTS else origin.name),
         origin=str(origin),
         versions=np.array(versions, np.uint64),
         entries=entries,
         fetch=lambda number: root / entries[number].name,
-        notes=tuple(notes),
+        notes=tuple(map(printable, notes)),
         tag_names=tag_names,
     )
 
 
-def walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[tuple[str, int]]:
-    """Each image file's relative name and version. Follows links, but not in circles."""
-    real = folder.resolve()
-    if real in above:
-        return
-    with os.scandir(real) as items:
-        for item in items:
-            if item.name.startswith(".") or item.name == "__MACOSX":
-                continue
-            if item.is_dir():
-                yield from walk(Path(item), f"{prefix}{item.name}/", (*above, real))
-            elif item.name.lower().endswith(SUFFIXES):
-                yield prefix + item.name, version(item)
+def list_folder(root: Path) -> Listing:
+    images, dead = {}, []
+    for name, item in _files(root.resolve()):
+        if name.lower().endswith(SUFFIXES):
+            images[name] = version(item)
+        elif item.is_symlink() and not Path(item).exists():
+            dead.append(name)
+    notes = [f"Skipped links that lead nowhere ({len(dead):,}), such as {min(dead)}"] if dead else []
+    return Listing(dict(sorted(images.items())), notes)
+
+
+def walk(folder: Path) -> Iterator[tuple[str, int]]:
+    """Each image file's relative name and version."""
+    return ((name, version(item)) for name, item in _files(folder.resolve()) if name.lower().endswith(SUFFIXES))
+
+
+def _files(real: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each file below a resolved folder, with its relative name. Follows links, but none that leads back up."""
+    inside = (*above, real)
+    try:
+        with os.scandir(real) as items:
+            for item in items:
+                if item.name.startswith(".") or item.name in _LITTER:
+                    continue
+                if item.is_dir(follow_symlinks=False):
+                    yield from _files(Path(item), f"{prefix}{item.name}/", inside)
+                elif not (item.is_symlink() and Path(item).is_dir()):
+                    yield prefix + item.name, item
+                else:
+                    target = Path(item).resolve()
+                    if not any(folder.is_relative_to(target) for folder in inside):
+                        yield from _files(target, f"{prefix}{item.name}/", inside)
+    except OSError as error:
+        raise UserError(printable(f"cannot read the folder {real}: {error.strerror}")) from None
 
 
 def version(file: Path | os.DirEntry) -> int:

@@ -132,6 +132,8 @@ def _place(data: Data) -> Path | None:
         return place if place.is_dir() and any(walk(place)) else None
     if str(data).startswith(ORIGIN):
         raise UserError("the run's images came from a Dataset in Python; give that again as data, or give a folder")
+    if place.is_symlink() and not place.exists():
+        raise UserError(f"{data} is a link that leads nowhere, or to itself")
     if not place.exists():
         raise UserError(f"{data} does not exist and is not a named data set ({', '.join(named.NAMES)})")
     return place

@@ -5,6 +5,7 @@ import unicodedata
 from itertools import takewhile
 from typing import Literal
 
+from contrastive.data.names import check_utf8
 from contrastive.data.source import Entry, Part
 from contrastive.errors import UserError
 
@@ -54,6 +55,8 @@ def read_layout(names: list[str], labels: Labels) -> tuple[list[Entry], list[str
             entries.append(
                 Entry(name, unicodedata.normalize("NFC", classes[0]) if has_label else None, parts.get(top, "train"))
             )
+    for label in {entry.label for entry in entries if entry.label}:
+        check_utf8(label, f"the folder {label}/")
     if unused := sum(entry.label is None and entry.part != "train" for entry in entries):
         notes.append(f"Test or validation images with no class are neither trained on nor scored: {unused:,}")
     return entries, notes

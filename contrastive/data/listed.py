@@ -74,7 +74,10 @@ def _locate(rows: list[Row], root: Path, bases: list[Path], file: Path) -> list[
 
 
 def _listing(folder: Path) -> dict[str, str]:
-    return {_folded(item.name): item.name for item in folder.iterdir()} if folder.is_dir() else {}
+    try:
+        return {_folded(item.name): item.name for item in folder.iterdir()} if folder.is_dir() else {}
+    except OSError as error:
+        raise UserError(f"cannot read the folder {folder}: {error.strerror}") from None
 
 
 def _folded(name: str) -> str:

@@ -49,6 +49,8 @@ def read_rows(file: Path, needs_labels: bool = True) -> Table:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{file} is not UTF-8 text; save it as “CSV UTF-8”") from None
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
     try:
         header, lines = _split_at_header(text, file)
     except csv.Error as error:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from contrastive.data.folders import file_source, walk
+from contrastive.data.names import check_utf8
 from contrastive.data.source import Entry, Part, Source, Tags
 from contrastive.errors import UserError
 
@@ -26,7 +27,8 @@ def read_voc(root: Path, origin: Path) -> Source:
     parts: dict[str, Part] = {}
     for split, part in _PARTS.items():
         for file in sorted((root / _LISTS).glob(f"[!.]*_{split}.txt")):
-            for number, line in enumerate(file.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1):
+            check_utf8(file.name, str(file))
+            for number, line in enumerate(_lines(file), 1):
                 match line.split():
                     case [stem, "1" | "0" | "-1" as mark]:
                         marks[stem][file.name.removesuffix(f"_{split}.txt")], parts[stem] = mark, part
@@ -43,5 +45,12 @@ def read_voc(root: Path, origin: Path) -> Source:
         entries.append(Entry((root / _IMAGES / name).relative_to(origin).as_posix(), None, parts[stem], tags=tags))
         versions.append(version)
     unlisted = len(files.keys() - marks.keys())
-    notes = [f"Left out {unlisted:,} images that no list names, as they may be test images"] * bool(unlisted)
+    notes = [f"Left out {unlisted:,} images that no list names, as they may be test images"] if unlisted else []
     return file_source(origin, origin.resolve(), entries, versions, notes, tuple(names))
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
