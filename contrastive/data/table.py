@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
+from contrastive.data.folders import SUFFIXES
 from contrastive.data.layout import PARTS, is_unlabelled
 from contrastive.data.source import Part, Tags
 from contrastive.data.tag_cells import indicator_columns, read_indicators, split_lists
@@ -21,6 +22,7 @@ _TITLES = {
     "split": ("split",),
     "group": ("group",),
 }
+_FENCE = re.compile(r"(`{3,}|~{3,})\w*")
 _NOT_AVAILABLE = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "n/a")
 
 
@@ -123,7 +125,15 @@ def _split_at_header(text: str, file: Path) -> tuple[list[str], list[tuple[int, 
     (_, header), *lines = [(reader.line_num, list(map(_text, row))) for row in reader if reader.line_num >= first]
     if broken := [line - "".join(cells).count("\n") for line, cells in lines if _is_runaway(cells, separator)]:
         raise UserError(f"{file} has a quotation mark that is not closed, near line {broken[0]}")
-    return header, lines
+    return header, _without_fences(lines)
+
+
+def _without_fences(lines: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """A Markdown fence closes the table. Below it, only lines that name an image are rows; the rest is prose."""
+    end = next((n for n, (_, cells) in enumerate(lines) if cells and _FENCE.fullmatch(cells[0])), len(lines))
+    return lines[:end] + [
+        (line, cells) for line, cells in lines[end:] if any(cell.lower().endswith(SUFFIXES) for cell in cells)
+    ]
 
 
 def _is_runaway(cells: list[str], separator: str) -> bool:
