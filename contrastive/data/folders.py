@@ -1,6 +1,7 @@
 """Finding the image files in a folder."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from contrastive.data.layout import PARTS, Labels, read_layout
+from contrastive.data.layout import Labels, folder_of, read_layout
+from contrastive.data.masks import without_masks
 from contrastive.data.names import printable
+from contrastive.data.other_files import OtherFiles, check_no_class_is_lost, kind_of, notes_on
 from contrastive.data.source import Entry, Source
+from contrastive.data.split_names import PARTS
 from contrastive.errors import UserError
 
 SUFFIXES = (
@@ -35,19 +39,28 @@ _LITTER = {"__MACOSX", "lost+found", "System Volume Information", "$RECYCLE.BIN"
 
 
 class Listing(NamedTuple):
-    """The versions of a folder's images by their sorted relative names, and notes on what was skipped."""
+    """The versions of a folder's images by their sorted relative names, its other files, and notes on those."""
 
     images: dict[str, int]
+    others: OtherFiles
     notes: list[str]
 
 
 def read_folder(root: Path, labels: Labels | None = "auto") -> Source:
     """List the images under `root`. With `labels` None, the folders' names mean nothing, and none is left out."""
-    found, skipped = list_folder(root)
+    found, others, notes = list_folder(root)
     if not found:
-        raise UserError(f"no images in {root} (looked for {' '.join(SUFFIXES)})")
-    entries, notes = read_layout(list(found), labels) if labels else ([Entry(n, None, "train") for n in found], [])
-    return file_source(root, root.resolve(), entries, [found[entry.name] for entry in entries], skipped + notes)
+        raise UserError(printable(". ".join([f"no images in {root} (looked for {' '.join(SUFFIXES)})", *notes])))
+    if labels:
+        names, on_masks = without_masks(found)
+        layout = read_layout(names, labels)
+        entries, notes = layout.entries(names), notes + on_masks + layout.notes
+        check_no_class_is_lost(others, layout, entries)
+        if unused := sum(entry.label is None and entry.part != "train" for entry in entries):
+            notes.append(f"Test or validation images with no class are neither trained on nor scored: {unused:,}")
+    else:
+        entries = [Entry(name, None, "train") for name in found]
+    return file_source(root, root.resolve(), entries, [found[entry.name] for entry in entries], notes)
 
 
 def file_source(
@@ -72,13 +85,16 @@ def file_source(
 
 def list_folder(root: Path) -> Listing:
     images, dead = {}, []
+    others: Counter[tuple[str, str]] = Counter()
     for name, item in _files(root.resolve()):
         if name.lower().endswith(SUFFIXES):
             images[name] = version(item)
         elif item.is_symlink() and not Path(item).exists():
             dead.append(name)
+        elif (kind := kind_of(item.name)) is not None:
+            others[folder_of(name), kind] += 1
     notes = [f"Skipped links that lead nowhere ({len(dead):,}), such as {min(dead)}"] if dead else []
-    return Listing(dict(sorted(images.items())), notes)
+    return Listing({name: images[name] for name in sorted(images)}, others, notes + notes_on(others))
 
 
 def walk(folder: Path) -> Iterator[tuple[str, int]]:

@@ -1,75 +1,195 @@
 """Reading classes and splits from the names of folders. docs/data.md describes the layouts."""
 
 import posixpath
-import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
-from contrastive.data.names import check_utf8
+from contrastive.data.names import check_utf8, other_case, tidy
 from contrastive.data.source import Entry, Part
+from contrastive.data.split_names import (
+    PARTS,
+    is_plain,
+    is_training,
+    is_unlabelled,
+    parts_of,
+    split_word,
+    split_word_among_others,
+)
 from contrastive.errors import UserError
 
 Labels = Literal["auto", "folders", "none"]
+Task = Literal["auto", "single", "multi"]
+"""Whether an image has one class or any number of labels."""
 
-PARTS: dict[str, Part] = {
-    **dict.fromkeys(["train", "training", "labelled", "labeled"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
+_Tree = dict[str, set[str]]
+"""The subfolders of each top folder."""
 
 
-def read_layout(names: list[str], labels: Labels) -> tuple[list[Entry], list[str]]:
-    """The entries for sorted relative file names, and notes on how they were read."""
-    wrapper = _wrapper(names)
-    paths = [name.removeprefix(wrapper).split("/")[:-1] for name in names]
-    tops = {path[0] for path in paths if path}
-    deep = {path[0]: "/".join(path[:2]) for path in paths if len(path) > 1}
-    parts = {top: PARTS[top.lower()] for top in tops if top.lower() in PARTS}
-    others = {top for top in tops - set(parts) if not is_unlabelled(top)}
+@dataclass(frozen=True)
+class Layout:
+    """What the folders mean. Each is named by its relative path, with a slash at the end.
 
-    if parts and others and not set(parts) & set(deep) and labels != "none":
+    Attributes:
+        wrapper: The folders that hold every image and say nothing about them.
+        parts: The part of each top folder that is a split.
+        repeated: The splits that hold just a folder named as that split again, as `test/test/` does.
+        ignored: The top folders that are left out.
+        labelled: Whether folders are classes.
+    """
+
+    wrapper: str
+    parts: dict[str, Part]
+    repeated: set[str]
+    ignored: set[str]
+    labelled: bool
+    notes: list[str]
+
+    def place(self, folder: str) -> tuple[str | None, Part] | None:
+        """The class and the part of the images in a folder, or None if they are left out."""
+        path = folder.removeprefix(self.wrapper).split("/")[:-1]
+        top = path[0] if path else ""
+        if top in self.ignored or not folder.startswith(self.wrapper):
+            return None
+        classes = path[2 if top in self.repeated else 1 :] if top in self.parts else path
+        has_label = self.labelled and classes and not is_unlabelled(classes[0])
+        return (tidy(classes[0]) or classes[0]) if has_label else None, self.parts.get(top, "train")
+
+    def entries(self, names: Collection[str]) -> list[Entry]:
+        """The entries for relative file names."""
+        folders = list(map(folder_of, names))
+        places = {folder: self.place(folder) for folder in dict.fromkeys(folders)}
+        _check_classes({place[0]: folder for folder, place in places.items() if place and place[0]})
+        return [Entry(name, *place) for name, folder in zip(names, folders, strict=True) if (place := places[folder])]
+
+
+def folder_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]
+
+
+def read_layout(names: Iterable[str], labels: Labels) -> Layout:
+    """The layout of relative file names, of which there is at least one."""
+    folders = set(map(folder_of, names))
+    wrapper = _wrapper(folders)
+    paths = [folder.removeprefix(wrapper).split("/")[:-1] for folder in folders]
+    tree: _Tree = {path[0]: set() for path in paths if path and not is_unlabelled(path[0])}
+    for top, inner, *_ in (path for path in paths if len(path) > 1 and path[0] in tree):
+        tree[top].add(inner)
+
+    parts = _top_splits(tree)
+    if labels != "none" and _may_be_classes(parts, tree):
         if labels == "auto":
             raise UserError(
                 f"{min(parts)}/ could be a class or a split: add --labels folders if it is a class; "
                 "otherwise move the class folders into train/, or add --labels none"
             )
-        parts, others = {}, others | set(parts)
+        parts = {}
+    plain = {part for top, part in parts.items() if is_plain(top)}
+    outranked = {top for top, part in parts.items() if part in plain and not is_plain(top)}
+    parts = {top: part for top, part in parts.items() if top not in outranked}
     # Beside train/, a folder of unknown purpose may well hold test images, so it is not trained on.
-    ignored = others if "train" in parts.values() else set()
-    notes = [f"Left out {top}/: rename it unlabelled/ to pre-train on it" for top in sorted(ignored)]
+    ignored = tree.keys() - parts if "train" in parts.values() else outranked
+    notes = [f"Read {top}/ as {part} images" for top, part in sorted(parts.items()) if not is_plain(top)]
+    notes += [f"Left out {top}/: rename it unlabelled/ to pre-train on it" for top in sorted(ignored)]
 
     labelled = labels != "none"
-    nested = sorted(deep[top] for top in others - ignored if top in deep)
-    if labels == "auto" and nested and not any(map(is_unlabelled, tops)):
-        labelled = False
-        notes.append(
-            f"Read no classes, because of the nested {nested[0]}/; --labels folders takes the top folders as classes"
-        )
-
-    entries = []
-    for name, path in zip(names, paths, strict=True):
-        top = path[0] if path else ""
-        classes = path[1:] if top in parts else path
-        has_label = labelled and bool(classes) and not is_unlabelled(classes[0])
-        if top not in ignored:
-            entries.append(
-                Entry(name, unicodedata.normalize("NFC", classes[0]) if has_label else None, parts.get(top, "train"))
+    if labels == "auto":
+        others = {top: inner for top, inner in tree.items() if top not in parts and top not in ignored}
+        has_unlabelled = any(is_unlabelled(path[0]) for path in paths if path)
+        _check_unnamed_splits(others, tree, has_unlabelled)
+        _check_lower_splits(path for path in paths if path and path[0] in tree and path[0] not in ignored)
+        nested = [f"{top}/{min(inner)}" for top, inner in others.items() if inner]
+        if nested and not has_unlabelled:
+            labelled = False
+            notes.append(
+                f"Read no classes, because of the nested {min(nested)}/; "
+                "--labels folders takes the top folders as classes"
             )
-    for label in {entry.label for entry in entries if entry.label}:
-        check_utf8(label, f"the folder {label}/")
-    if unused := sum(entry.label is None and entry.part != "train" for entry in entries):
-        notes.append(f"Test or validation images with no class are neither trained on nor scored: {unused:,}")
-    return entries, notes
+    repeated = {top for top in parts if len(tree[top]) == 1 and _is_same_split(top, *tree[top])}
+    return Layout(wrapper, parts, repeated, ignored, labelled, notes)
 
 
-def is_unlabelled(folder: str) -> bool:
-    return folder.lower().startswith(("unlabelled", "unlabeled"))
-
-
-def _wrapper(names: list[str]) -> str:
+def _wrapper(folders: set[str]) -> str:
     """The folders, such as an unpacked archive's, that hold every image and say nothing about them."""
-    shared = posixpath.commonpath([posixpath.dirname(name) for name in (names[0], names[-1])]).split("/")
+    shared = posixpath.commonpath([min(folders), max(folders)]).split("/")
     plain = list(takewhile(lambda folder: folder.lower() not in ("", *PARTS) and not is_unlabelled(folder), shared))
     wrapper = "".join(folder + "/" for folder in plain)
-    holds_folders = any("/" in name.removeprefix(wrapper) for name in names)
-    return wrapper if holds_folders else "".join(folder + "/" for folder in plain[:-1])
+    return wrapper if folders != {wrapper} else "".join(folder + "/" for folder in plain[:-1])
+
+
+def _top_splits(tops: Collection[str]) -> dict[str, Part]:
+    """The folders that are named as splits, or else that differ just in such a word: `cars_train` and `cars_test`."""
+    named = {top: word for top in tops if (word := split_word(top))}
+    families = _families(top for top in tops if top not in named)
+    return parts_of(named | families[0] if len(families) == 1 else named)
+
+
+def _families(folders: Iterable[str]) -> list[dict[str, str]]:
+    """The sets of folders, each with its word for a split, that are alike but for that word."""
+    alike: dict[str, dict[str, str]] = defaultdict(dict)
+    for folder in folders:
+        if found := split_word_among_others(folder):
+            alike[found[1]][folder] = found[0]
+    return [family for family in alike.values() if _has_both_sides(family.values())]
+
+
+def _has_both_sides(words: Iterable[str]) -> bool:
+    return set(map(is_training, words)) == {True, False}
+
+
+def _is_same_split(top: str, inner: str) -> bool:
+    outer_word, inner_word = split_word(top), split_word(inner)
+    return top == inner or bool(outer_word and inner_word and is_training(outer_word) == is_training(inner_word))
+
+
+def _may_be_classes(parts: dict[str, Part], tree: _Tree) -> bool:
+    """Whether splits have no subfolders, and lie beside other folders or are all of a kind, as `test1` and `test2`."""
+    of_a_kind = len(parts) > 1 and len(set(parts.values())) == 1 and not all(map(is_plain, parts))
+    return bool(parts) and not any(tree[top] for top in parts) and (len(tree) > len(parts) or of_a_kind)
+
+
+def _check_unnamed_splits(others: _Tree, tree: _Tree, has_unlabelled: bool) -> None:
+    """Stop at `others`, the would-be classes, if they are named or built as splits are."""
+    named = {top: found[0] for top in others if (found := split_word_among_others(top))}
+    holders = Counter(inner for subfolders in tree.values() for inner in subfolders)
+    shared = {top: sum(holders[inner] > 1 for inner in others[top]) for top in others}
+    doubtful = [
+        *(top for top in named if shared[top]),
+        *(top for top in others if shared[top] > 1 and has_unlabelled),
+        *(top for family in _families(others) for top in family),
+        *(named if len(named) == len(others) and _has_both_sides(named.values()) else ()),
+    ]
+    if doubtful:
+        raise UserError(
+            f"{min(doubtful)}/ could be a class or a split: add --labels folders if it is a class; "
+            "otherwise keep the splits in train/ and test/, or add --labels none"
+        )
+
+
+def _check_lower_splits(paths: Iterable[list[str]]) -> None:
+    """Stop at splits below the top, as in `cat/train/` and `cat/test/`, whose test images would be trained on."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for path in paths:
+        for depth in range(1, len(path)):
+            inside["/".join(path[:depth])].add(path[depth])
+    known = {name: word for name in set().union(*inside.values()) if (word := split_word(name))}
+    for parent, subfolders in sorted(inside.items()):
+        named = sorted(name for name in subfolders if name in known)
+        if _has_both_sides(map(known.__getitem__, named)):
+            raise UserError(
+                f"{parent}/ holds {'/ and '.join(named)}/, but splits must be the top folders, as in train/cat/: "
+                "move them there; if they are not splits, add --labels folders or --labels none"
+            )
+
+
+def _check_classes(folders: dict[str, str]) -> None:
+    """`folders` has one for each class."""
+    for name, folder in folders.items():
+        check_utf8(name, f"the folder {folder}")
+    if pair := other_case(folders):
+        raise UserError(
+            f"the classes of {folders[pair[0]]} and {folders[pair[1]]} differ only in letter case; "
+            "spell them alike, or rename one if they are two classes"
+        )

@@ -7,8 +7,9 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
-from contrastive.data.folders import file_source, version, walk
+from contrastive.data.folders import Listing, file_source, list_folder, version
 from contrastive.data.layout import read_layout
+from contrastive.data.masks import find_masks, without_masks
 from contrastive.data.source import Entry, Source
 from contrastive.data.table import Row, read_rows
 from contrastive.errors import UserError
@@ -24,19 +25,33 @@ def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = Tru
     notes = [f"Columns not used: {', '.join(unused)}{advice}"] if unused else []
     if tag_names and (blank := sum(row.tags is None for row in rows)):
         notes.append(f"Rows with empty cells count as unlabelled ({blank:,}); for none of the labels, write 0 or []")
-    found = dict(sorted(walk(folder))) if folder else {}
-    if folder:
-        others, notes_on_folder = read_layout(list(found), "none") if found else ([], [])
-        placed = {row.group for row in rows if row.group and row.part}
-        said = {name for name, row in zip(names, rows, strict=True) if row.part or row.group in placed}
-        for entry in others:
-            listed = entries.setdefault(entry.name, entry)
-            entries[entry.name] = listed if entry.name in said else listed._replace(part=entry.part)
-        notes += [note for note in notes_on_folder if note.startswith("Left out")]
+    found, _, on_files = list_folder(folder) if folder else Listing({}, {}, [])
+    notes += on_files
+    if needs_labels and (masks := find_masks(entries)):
+        notes.append(f"Used as images, as the file lists them, but named like masks ({len(masks):,}): {min(masks)}")
+    placed = {row.group for row in rows if row.group and row.part}
+    said = {name for name, row in zip(names, rows, strict=True) if row.part or row.group in placed}
+    if found:
+        images, on_masks = without_masks(found, kept=entries)
+        layout = read_layout(images, "none")
+        notes += on_masks + layout.notes
+        _follow_folders(entries, layout.entries(images), said)
+    elif not said:
+        layout = read_layout(entries, "none") if not any(map(posixpath.isabs, entries)) else None
+        if layout and "train" in layout.parts.values() and len(set(layout.parts.values())) > 1:
+            notes.append(f"Took the splits from the folders {'/, '.join(sorted(layout.parts))}/")
+            _follow_folders(entries, layout.entries(entries), said)
     _check_groups(list(entries.values()), file)
     ordered = [entries[name] for name in sorted(entries)]
     versions = [found.get(entry.name) or version(root / entry.name) for entry in ordered]
     return file_source(root, (folder or file).resolve(), ordered, versions, notes, tag_names)
+
+
+def _follow_folders(entries: dict[str, Entry], by_folder: list[Entry], said: set[str]) -> None:
+    """Add the images that the file does not list, and give their folder's part to those of which it has not `said`."""
+    for entry in by_folder:
+        if entry.name not in said:
+            entries[entry.name] = entries.get(entry.name, entry)._replace(part=entry.part)
 
 
 def _locate(rows: list[Row], root: Path, bases: list[Path], file: Path) -> list[str]:
@@ -93,7 +108,8 @@ def _entries(rows: list[Row], names: list[str], file: Path) -> dict[str, Entry]:
         base = posixpath.basename(name)
         if not (base.startswith(".") or "__MACOSX/" in name) and entries.setdefault(name, entry) != entry:
             first = rows[names.index(name)].line
-            advice = "; to give an image several labels, list them in one cell" * (entries[name].label != row.label)
+            differ = entries[name].label != row.label
+            advice = "; to give an image several labels, list them in one cell" if differ else ""
             raise UserError(f"{file} says different things of {name} on lines {first} and {row.line}{advice}")
     return entries
 

@@ -67,8 +67,8 @@ def test_a_wrapping_folder_does_not_leak_its_test_images(layout):
 
 
 def test_an_unknown_folder_beside_train_is_not_trained_on(layout, tmp_path):
-    assert list(layout("train/cat/a.png", "holdout/cat/b.png")) == ["train/cat/a.png"]
-    assert "holdout" in read_folder(tmp_path).notes[0]
+    assert list(layout("train/cat/a.png", "extra/cat/b.png")) == ["train/cat/a.png"]
+    assert "Left out extra/" in read_folder(tmp_path).notes[0]
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path, write_images):

@@ -1,0 +1,54 @@
+"""Which names of folders, columns and cells mean a split."""
+
+import re
+from collections.abc import Mapping
+
+from contrastive.data.names import words
+from contrastive.data.source import Part
+
+PARTS: dict[str, Part] = {
+    **dict.fromkeys(["train", "training", "labelled", "labeled"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+"""The plain names."""
+_WORDS: dict[str, Part] = {
+    **PARTS,
+    "trainval": "train",
+    **dict.fromkeys(["validate", "dev", "devel", "development"], "validation"),
+}
+_HELD_OUT = ("eval", "evaluation", "holdout", "heldout")
+"""These mean test or, if another name does, validation."""
+_FILLER = r"sets?|data|images?|imgs?|photos?|pictures?|pics?|files|folder|samples|split|seg|public|private|v?\d++"
+_NAME = re.compile(rf"(?:{_FILLER})*({'|'.join([*_WORDS, *_HELD_OUT])})(?:{_FILLER})*")
+
+
+def is_unlabelled(name: str) -> bool:
+    return name.lstrip().lower().startswith(("unlabelled", "unlabeled"))
+
+
+def is_plain(name: str) -> bool:
+    return name.strip().lower() in PARTS
+
+
+def split_word(name: str) -> str | None:
+    """The word for a split in a name that says no more than that, such as `TestSet` or `train2017`."""
+    found = _NAME.fullmatch(re.sub(r"[\W_]", "", name).lower())
+    return found[1] if found else None
+
+
+def split_word_among_others(name: str) -> tuple[str, str] | None:
+    """The word for a split in a name such as `cars_train` or `train_station`, and the rest of the name."""
+    tokens = words(name)
+    word = next((token for token in tokens if token in _WORDS or token in _HELD_OUT), None)
+    return (word, " ".join(token for token in tokens if token != word)) if word else None
+
+
+def is_training(word: str) -> bool:
+    return _WORDS.get(word) == "train"
+
+
+def parts_of(named: Mapping[str, str]) -> dict[str, Part]:
+    """The part of each name, given the word for a split in each."""
+    held_out: Part = "validation" if "test" in map(_WORDS.get, named.values()) else "test"
+    return {name: _WORDS.get(word, held_out) for name, word in named.items()}
