@@ -14,10 +14,11 @@ from contrastive.data.cache import cache_folder, decode_once
 from contrastive.data.datasets import ORIGIN, Datasets, read_datasets
 from contrastive.data.decode import skipping
 from contrastive.data.folders import SUFFIXES, file_source, read_folder, version, walk
-from contrastive.data.layout import Labels
+from contrastive.data.layout import Labels, Task
 from contrastive.data.listed import read_listed
 from contrastive.data.rgbd import depth_identities, read_depth
 from contrastive.data.source import Entry, Source
+from contrastive.data.tasks import for_task
 from contrastive.data.voc import read_voc, voc_root
 from contrastive.errors import UserError
 
@@ -86,31 +87,32 @@ class ImageSet:
 Data = str | Path | Datasets | None
 
 
-def find_images(data: Data, labels: Labels | Path = "auto") -> Source:
+def find_images(data: Data, labels: Labels | Path = "auto", task: Task = "auto") -> Source:
     """List the images of a folder, a labels CSV, a named data set, Datasets or, given None, the demo.
 
     Args:
         labels: What the subfolders mean, or a CSV with labels for some of a folder's images.
+        task: Whether an image has one class or any number of labels. Auto stops where the data could mean either.
     """
     place = _place(data)
     if isinstance(labels, Path):
         if not (place and place.is_dir()):
             raise UserError(f"--labels {labels} needs --data to be the folder of the images")
-        return read_listed(labels.expanduser(), place)
+        return for_task(read_listed(labels.expanduser(), place, task=task), task)
     voc = voc_root(place) if place and place.is_dir() and labels != "folders" else None
     if place and place.is_dir() and not voc:
-        return read_folder(place, labels)
+        return for_task(read_folder(place, labels), task)
     if place and place.suffix.lower() in SUFFIXES:
         raise UserError(f"{place} is a single image; the data must be a folder of images or a CSV")
     if place:
-        source = read_voc(voc, place) if voc else read_listed(place, needs_labels=labels != "none")
+        source = read_voc(voc, place) if voc else read_listed(place, needs_labels=labels != "none", task=task)
     else:
         source = _without_files(data)
     if labels == "none":
         return replace(
             source, entries=[entry._replace(label=None, tags=None) for entry in source.entries], tag_names=()
         )
-    return source
+    return for_task(source, task)
 
 
 def find_every_image(data: Data) -> Source:

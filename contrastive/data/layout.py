@@ -17,6 +17,7 @@ from contrastive.data.split_names import (
     parts_of,
     split_word,
     split_word_among_others,
+    split_words,
 )
 from contrastive.errors import UserError
 
@@ -121,7 +122,7 @@ def _wrapper(folders: set[str]) -> str:
 
 def _top_splits(tops: Collection[str]) -> dict[str, Part]:
     """The folders that are named as splits, or else that differ just in such a word: `cars_train` and `cars_test`."""
-    named = {top: word for top in tops if (word := split_word(top))}
+    named = split_words(tops)
     families = _families(top for top in tops if top not in named)
     return parts_of(named | families[0] if len(families) == 1 else named)
 
@@ -174,7 +175,7 @@ def _check_lower_splits(paths: Iterable[list[str]]) -> None:
     for path in paths:
         for depth in range(1, len(path)):
             inside["/".join(path[:depth])].add(path[depth])
-    known = {name: word for name in set().union(*inside.values()) if (word := split_word(name))}
+    known = split_words(set().union(*inside.values()))
     for parent, subfolders in sorted(inside.items()):
         named = sorted(name for name in subfolders if name in known)
         if _has_both_sides(map(known.__getitem__, named)):

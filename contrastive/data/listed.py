@@ -8,21 +8,21 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from contrastive.data.folders import Listing, file_source, list_folder, version
-from contrastive.data.layout import read_layout
+from contrastive.data.layout import Task, read_layout
 from contrastive.data.masks import find_masks, without_masks
 from contrastive.data.source import Entry, Source
 from contrastive.data.table import Row, read_rows
 from contrastive.errors import UserError
 
 
-def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = True) -> Source:
+def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = True, task: Task = "auto") -> Source:
     """The images in a CSV; given a `folder`, that folder's other images too, without labels."""
-    rows, unused, tag_names = read_rows(file, needs_labels)
+    rows, unused, tag_names, notes = read_rows(file, needs_labels, task)
     root = (folder or file.parent).resolve()
     names = _locate(rows, root, [root, file.parent.resolve()] if folder else [root], file)
     entries = _entries(rows, names, file)
     advice = "" if any(row.group for row in rows) else ". To keep one patient's images together, call that column group"
-    notes = [f"Columns not used: {', '.join(unused)}{advice}"] if unused else []
+    notes += [f"Columns not used: {', '.join(unused)}{advice}"] if unused else []
     if tag_names and (blank := sum(row.tags is None for row in rows)):
         notes.append(f"Rows with empty cells count as unlabelled ({blank:,}); for none of the labels, write 0 or []")
     found, _, on_files = list_folder(folder) if folder else Listing({}, {}, [])

@@ -1,7 +1,7 @@
 """Which names of folders, columns and cells mean a split."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from contrastive.data.names import words
 from contrastive.data.source import Part
@@ -35,6 +35,14 @@ def split_word(name: str) -> str | None:
     """The word for a split in a name that says no more than that, such as `TestSet` or `train2017`."""
     found = _NAME.fullmatch(re.sub(r"[\W_]", "", name).lower())
     return found[1] if found else None
+
+
+def split_words(names: Collection[str]) -> dict[str, str]:
+    """The names that mean a split, each with its word for one. Quick where there are many names and none does."""
+    text = re.sub(r"[-_ ]", "", "/".join(names)).lower()
+    if not any(word in text for word in (*_WORDS, *_HELD_OUT)):
+        return {}
+    return {name: word for name in names if (word := split_word(name))}
 
 
 def split_word_among_others(name: str) -> tuple[str, str] | None:

@@ -3,14 +3,16 @@
 import csv
 import io
 import re
-import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 from contrastive.data.folders import SUFFIXES
-from contrastive.data.layout import PARTS, is_unlabelled
+from contrastive.data.layout import Task
+from contrastive.data.names import other_case, tidy
 from contrastive.data.source import Part, Tags
-from contrastive.data.tag_cells import indicator_columns, read_indicators, split_lists
+from contrastive.data.split_columns import Column, find_splits, read_split_column
+from contrastive.data.split_names import is_unlabelled
+from contrastive.data.tag_cells import Heading, indicator_columns, read_indicators, split_lists
 from contrastive.errors import UserError
 
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
@@ -43,58 +45,85 @@ class Table(NamedTuple):
     rows: list[Row]
     unused: list[str]
     tag_names: tuple[str, ...]
+    notes: list[str]
 
 
-def read_rows(file: Path, needs_labels: bool = True) -> Table:
+def read_rows(file: Path, needs_labels: bool = True, task: Task = "auto") -> Table:
     """Read a CSV. Unless `needs_labels`, its labels are left out unread."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8 text; save it as “CSV UTF-8”") from None
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}") from None
-    try:
-        header, lines = _split_at_header(text, file)
-    except csv.Error as error:
-        raise UserError(f"{file} is not valid CSV: {error}") from None
-    columns = {name: place for name in _TITLES if (place := _column(header, name, file)) is not None}
-    rows, grid = [], []
-    for line, cells in lines:
-        if any(cells[len(header) :]):
-            raise UserError(f"{file}, line {line}, has more cells than the header; quote names that hold the separator")
-        if any(cells) and cells != header:
-            grid.append(cells + [""] * (len(header) - len(cells)))
-            values = {name: grid[-1][place] for name, place in columns.items() if needs_labels or name != "label"}
-            rows.append(_row(line, values, f"{file}, line {line},"))
-    if not rows:
-        raise UserError(f"{file} has no rows below its header")
-    spare = [place for place, title in enumerate(header) if title and place not in columns.values()]
-    table = Table(rows, [header[place] for place in spare], ())
-    if needs_labels and "label" in columns:
-        table = _with_lists(table, [cells[columns["label"]] for cells in grid], _plain(header[columns["label"]]), file)
+    header, lines, grid = _read_cells(file)
+    places = {name: place for name in _TITLES if (place := _column(header, name, file)) is not None}
+    columns = [Column(title, [cells[place] for cells in grid]) for place, title in enumerate(header)]
+    named = {name: columns[place] for name, place in places.items()}
+    spare = [column for place, column in enumerate(columns) if column.title and place not in places.values()]
+    notes = []
+    if "split" in named:
+        parts = read_split_column(named["split"], lines, file)
+    else:
+        groups = [named["group"]] if "group" in named else []
+        parts, used = find_splits(spare + groups, lines, file, "label" in named)
+        spare = [column for column in spare if column not in used]
+        named = {name: column for name, column in named.items() if column not in used}
+        notes = [f"Took the splits from the column {column.title}" for column in used]
+    if not needs_labels:
+        named.pop("label", None)
+    values = (named[name].cells if name in named else [""] * len(lines) for name in ("path", "label", "group"))
+    rows = [_row(file, *row) for row in zip(lines, parts, *values, strict=True)]
+    table = Table(rows, [column.title for column in spare], (), notes)
+    if "label" in named:
+        table = _with_lists(table, named["label"].cells, _heading(header, named["label"].title), file, task)
     elif needs_labels:
-        table = _with_indicators(table, [[cells[place] for cells in grid] for place in spare], file)
+        table = _with_indicators(table, [column.cells for column in spare], file)
     _check_spelling(table.rows, file)
     return table
 
 
-def _with_lists(table: Table, cells: list[str], title: str, file: Path) -> Table:
+def _read_cells(file: Path) -> tuple[list[str], list[int], list[list[str]]]:
+    """The header, and the line and the cells of each row."""
+    try:
+        header, found = _split_at_header(file.read_text(encoding="utf-8-sig"), file)
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not UTF-8 text; save it as “CSV UTF-8”") from None
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
+    except csv.Error as error:
+        raise UserError(f"{file} is not valid CSV: {error}") from None
+    lines, grid = [], []
+    for line, cells in found:
+        if any(cells[len(header) :]):
+            raise UserError(f"{file}, line {line}, has more cells than the header; quote names that hold the separator")
+        if any(cells) and cells != header:
+            lines.append(line)
+            grid.append(cells + [""] * (len(header) - len(cells)))
+    if not grid:
+        raise UserError(f"{file} has no rows below its header")
+    return header, lines, grid
+
+
+def _heading(header: list[str], title: str) -> Heading:
+    if header[:3] == ["path", "label", "confidence"]:
+        return "predicted labels" if any(re.fullmatch(r"p\(.+\)", each) for each in header) else "predicted class"
+    if _plain(title) == "label":
+        return "labels" if "labels" in title.lower() else "label"
+    return "tags" if _plain(title) == "tag" else "class"
+
+
+def _with_lists(table: Table, cells: list[str], heading: Heading, file: Path, task: Task) -> Table:
     cells = [cell if row.label else "" for row, cell in zip(table.rows, cells, strict=True)]
-    lists = split_lists(cells, title, file)
+    lists = split_lists(cells, heading, file, task)
     if lists is None:
         return table
-    tags = [Tags(tuple(sorted(map(_tidy, each)))) if cell else None for cell, each in zip(cells, lists, strict=True)]
+    tags = [Tags(tuple(sorted({*map(tidy, each)}))) if cell else None for cell, each in zip(cells, lists, strict=True)]
     return _tagged(table, tags, sorted({name for each in tags if each for name in each.present}))
 
 
 def _with_indicators(table: Table, cells: list[list[str]], file: Path) -> Table:
-    columns = dict(zip(map(_tidy, table.unused), cells, strict=True))
+    columns = dict(zip(map(tidy, table.unused), cells, strict=True))
     names = indicator_columns(columns, [row.line for row in table.rows], file)
     if not names:
         others = ", ".join(table.unused) or "none"
         raise UserError(f"{file} has no column called label, nor a 0/1 column for each; its other columns: {others}")
     if twice := [
-        name for name in names if [_tidy(title).casefold() for title in table.unused].count(name.casefold()) > 1
+        name for name in names if [tidy(title).casefold() for title in table.unused].count(name.casefold()) > 1
     ]:
         raise UserError(f"{file} has two columns called {twice[0]}")
     table = table._replace(unused=[title for title in columns if title not in names])
@@ -106,7 +135,7 @@ def _tagged(table: Table, tags: list[Tags | None], names: list[str]) -> Table:
     pairs = list(zip(table.rows, tags, strict=True))
     if all(len(each.present) == 1 and not each.unknown for each in tags if each):
         return table._replace(rows=[row._replace(label=each.present[0] if each else None) for row, each in pairs])
-    return Table([row._replace(label=None, tags=each) for row, each in pairs], table.unused, tuple(names))
+    return table._replace(rows=[row._replace(label=None, tags=each) for row, each in pairs], tag_names=tuple(names))
 
 
 def _split_at_header(text: str, file: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -142,16 +171,12 @@ def _is_runaway(cells: list[str], separator: str) -> bool:
 
 
 def _plain(title: str) -> str:
-    return re.sub(r"[\W_]", "", title).lower().removesuffix("s" * (not title.lower().strip().endswith("ss")))
+    return re.sub(r"[\W_]", "", title).lower().removesuffix("" if title.lower().strip().endswith("ss") else "s")
 
 
 def _text(cell: str) -> str:
     cell = cell.strip().strip("\u200b\ufeff")
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_SIGNS) else cell
-
-
-def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def _column(header: list[str], name: str, file: Path) -> int | None:
@@ -163,26 +188,24 @@ def _column(header: list[str], name: str, file: Path) -> int | None:
     return titles.index(title) if title else None
 
 
-def _row(line: int, values: dict[str, str], place: str) -> Row:
-    path, label, split, group = (values.get(name, "") for name in _TITLES)
+def _row(file: Path, line: int, part: Part | None, path: str, label: str, group: str) -> Row:
     if not path:
-        raise UserError(f"{place} has no path")
+        raise UserError(f"{file}, line {line}, has no path")
     if label in _NOT_AVAILABLE:
-        raise UserError(f"{place} has the label {label}: empty the cell if the image has none, or rename the class")
-    if split and split.lower() not in PARTS and not is_unlabelled(split):
-        raise UserError(f"{place} has the split {split}; use train, val or test, or leave it empty")
-    label, group = _tidy(label), _tidy(group)
-    part = PARTS.get(split.lower(), "train") if split else None
+        raise UserError(
+            f"{file}, line {line}, has the label {label}: empty the cell if the image has none, or rename the class"
+        )
+    label, group = tidy(label), tidy(group)
     return Row(line, path, label if label and not is_unlabelled(label) else None, part, group.casefold() or None)
 
 
 def _check_spelling(rows: list[Row], file: Path) -> None:
-    first: dict[str, tuple[str, int]] = {}
+    lines: dict[str, int] = {}
     for row in rows:
         for label in row.tags.present if row.tags else filter(None, [row.label]):
-            other, line = first.setdefault(label.casefold(), (label, row.line))
-            if other != label:
-                raise UserError(
-                    f"{file} has the labels {other} (line {line}) and {label} (line {row.line}); "
-                    "spell them alike, or rename one if they are two classes"
-                )
+            lines.setdefault(label, row.line)
+    if pair := other_case(lines):
+        first, second = (f"{label} (line {lines[label]})" for label in pair)
+        raise UserError(
+            f"{file} has the labels {first} and {second}; spell them alike, or rename one if they are two classes"
+        )

@@ -66,7 +66,7 @@ def test_a_csv_as_spreadsheets_save_it(text, table):
         (CLEAN + ",cat\n", "line 5, has no path"),
         (CLEAN.replace("My pics/", ""), "not there"),
         (CLEAN.replace("My pics/", "", 2), "not there, such as 0-000.png on line 2"),
-        ("path,label,split\nMy pics/0-000.png,a,dev\n", "split dev"),
+        ("path,label,split\nMy pics/0-000.png,a,later\n", "split later"),
         ("path,label,split,group\nMy pics/0-000.png,a,test,P1\nMy pics/0-001.png,a,train,p1\n", "group p1 in both"),
     ],
 )

@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from contrastive import UserError
 from contrastive.data.images import find_images, load_images
 from contrastive.data.source import Tags
 from contrastive.data.splits import History, split
+from contrastive.data.table import read_rows
 from contrastive.data.tag_cells import join_list, split_lists
 
 EXPECTED = [Tags(("cat", "hot dog")), Tags(("cat",)), Tags(("hot dog",)), None]
@@ -16,10 +19,10 @@ EXPECTED = [Tags(("cat", "hot dog")), Tags(("cat",)), Tags(("hot dog",)), None]
 def table(tmp_path, write_images):
     write_images(tmp_path, 9)
 
-    def write(header, *cells):
+    def write(header, *cells, task="auto"):
         lines = [f"path,{header}", *(f"0-{number:03}.png,{cell}" for number, cell in enumerate(cells))]
         (tmp_path / "labels.csv").write_text("\n".join(lines))
-        return find_images(tmp_path / "labels.csv")
+        return find_images(tmp_path / "labels.csv", task=task)
 
     return write
 
@@ -89,7 +92,7 @@ def test_an_empty_cell_among_zeros_is_not_known(table):
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
-        (["labels", "a b", "a", "b"], "spaces between them"),
+        (["labels", "a b", "a", "b"], "“a b” .* --task single or --task multi"),
         (["labels", "cat;dog", "Cat", "dog"], "cat .line 2. and Cat .line 3."),
         (["cat,dog", "1,1", "0,1", "l,0"], "line 4, has l under cat"),
         (["cat,dog", "1,-1", "-1,1"], "has -1 under cat"),
@@ -121,7 +124,7 @@ def test_voc_leaves_difficult_entries_out(tmp_path, write_images):
 
 
 def test_a_split_keeps_a_rare_label_on_both_sides(table):
-    images = load_images(table("labels", *["cat"] * 7, *["cat;yak"] * 2), 16)
+    images = load_images(table("labels", *["cat"] * 6, "[]", *["cat;yak"] * 2), 16)
     splits = split(images, History())
     assert images.classes_of(splits.train)["yak"] == images.classes_of(splits.test)["yak"] == 1
     assert np.array_equal(images.targets_among(["yak", "emu"], np.array([8])), [[1, -1]])
@@ -134,3 +137,97 @@ def test_a_row_follows_its_group_into_test_beside_a_folder(tmp_path, table):
         "test",
         "train",
     ]
+
+
+def present(source):
+    return [entry.tags and entry.tags.present for entry in source.entries]
+
+
+@pytest.mark.parametrize(
+    ("cells", "first_class", "first_labels"),
+    [
+        (['"Oak, red"', '"Oak, white"', '"Maple, red"'], "Oak, red", ("Oak", "red")),
+        (['"Oak, red"', "Oak", "Maple"], "Oak, red", ("Oak", "red")),
+        (["Oak; red", "Oak; white", "Maple; red"], "Oak; red", ("Oak", "red")),
+        (["cat|dog", "bird"], "cat|dog", ("cat", "dog")),
+        (['"cat\ndog"', "cat", "dog"], "cat dog", ("cat", "dog")),
+        (["haze road", "haze", "road"], "haze road", ("haze", "road")),
+    ],
+)
+def test_cells_that_could_be_names_or_lists_need_the_task(cells, first_class, first_labels, table):
+    with pytest.raises(UserError, match="could be one class or several labels; add --task single or --task multi"):
+        table("label", *cells)
+    single = table("label", *cells, task="single")
+    assert single.entries[0].label == first_class and len(single.classes) == len(cells) and not single.tag_names
+    assert present(table("label", *cells, task="multi"))[0] == first_labels
+
+
+def test_a_line_break_within_a_known_name_is_a_space(table):
+    assert table("label", "red oak", '"red\noak"', "oak").classes == ["oak", "red oak"]
+    assert table("tags", "haze road", '"haze\nroad"', "haze", "road").classes == ["haze", "road"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "first"),
+    [
+        (["labels", "dog; person", "person", "[]", ""], ("dog", "person")),
+        (["labels", "a;b", "b;c", "c;a"], ("a", "b")),
+        (["label", "dog|person", "person", "cat"], ("dog", "person")),
+        (["labels", '"Oak, red; Elm"', "Elm", '"Oak, white"'], ("Elm", "Oak, red")),
+        (["labels", '"cat, dog"', "cat; bird", "dog"], ("cat", "dog")),
+    ],
+)
+def test_clear_lists_need_no_task(lines, first, table):
+    assert present(table(*lines))[0] == first
+
+
+NAMES = ["Oak, red", "Oak, white", "Oak", "red", "red oak", "oak", "hot dog", "hot", "dog"]
+
+
+@given(st.lists(st.sampled_from(NAMES), min_size=2, unique_by=str.casefold), st.data())
+def test_predictions_need_no_task(tmp_path_factory, names, data):
+    def read_back(more_titles, cells):
+        with (file := tmp_path_factory.mktemp("said") / "said.csv").open("w", newline="") as stream:
+            csv.writer(stream).writerows([["path", "label", "confidence", *more_titles], *(["a", c, 1] for c in cells)])
+        return [set(row.tags.present) if row.tags else {row.label} for row in read_rows(file).rows]
+
+    assert read_back([], names) == [{name} for name in names]
+    lists = data.draw(st.lists(st.lists(st.sampled_from(names), unique=True), min_size=1))
+    cells = [join_list(each, names) for each in lists]
+    assert read_back([f"p({name})" for name in names], cells) == list(map(set, lists))
+
+
+def test_the_task_overrules_the_form(table, labelled):
+    for lines in (["class", "hot dog", "cat"], ["label", "hot dog", "cat"], ["hot dog,cat", "1,0", "0,1"]):
+        assert present(table(*lines, task="multi")) == [("hot dog",), ("cat",)]
+    assert present(table("class", "a;b", "c", task="multi")) == [("a", "b"), ("c",)]
+    assert find_images(labelled, task="multi").tag_names == ("across", "down", "plain")
+    for lines in (["tags", "hot dog", "cat"], ["hot dog,cat", "1,", "0,1"], ["label", "['hot dog']", "['cat']"]):
+        assert [entry.label for entry in table(*lines, task="single").entries] == ["hot dog", "cat"]
+
+
+@pytest.mark.parametrize("lines", [["cat,dog", "0,1", "1,1"], ["label", "['dog']", "['cat' 'dog']"]])
+def test_several_labels_are_not_one_class(lines, table):
+    with pytest.raises(UserError, match=r"--task single needs one label for each image, but 0-001\.png has cat, dog"):
+        table(*lines, task="single")
+
+
+def test_a_column_with_only_positives_is_left_out(table):
+    source = table("well,a,b", "1,1,0", ",0,1", "1,1,1", "1,,")
+    assert load_images(source, 16).targets.tolist() == [[1, 0], [0, 1], [1, 1], [-1, -1]]
+    assert "lack them: well. An empty cell means not known; write 0" in source.notes[-1]
+
+
+def test_a_label_that_every_training_image_has_is_left_out(table):
+    source = table("labels,split", "pet;cat,train", "pet;dog,train", "cat,test")
+    assert present(source) == [("cat",), ("dog",), ("cat",)] and source.notes[-1].endswith("lack them: pet")
+    with pytest.raises(UserError, match="no label to learn"):
+        table("labels", "a;b", "b;a")
+
+
+def test_a_voc_label_with_no_negatives_is_left_out(tmp_path, write_images):
+    write_images(tmp_path / "JPEGImages", 2)
+    (lists := tmp_path / "ImageSets/Main").mkdir(parents=True)
+    for name, marks in {"cat": (1, -1), "dog": (-1, 1), "pet": (1, 0)}.items():
+        (lists / f"{name}_train.txt").write_text("".join(f"0-00{n} {mark}\n" for n, mark in enumerate(marks)))
+    assert find_images(tmp_path).classes == ["cat", "dog"]
