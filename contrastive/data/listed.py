@@ -36,9 +36,9 @@ def read_listed(file: Path, folder: Path | None = None, needs_labels: bool = Tru
         layout = read_layout(images, "none")
         notes += on_masks + layout.notes
         _follow_folders(entries, layout.entries(images), said)
-    elif not said:
-        layout = read_layout(entries, "none") if not any(map(posixpath.isabs, entries)) else None
-        if layout and "train" in layout.parts.values() and len(set(layout.parts.values())) > 1:
+    elif not said and not any(map(posixpath.isabs, entries)):
+        layout = read_layout(entries, "none")
+        if "train" in layout.parts.values() and len(set(layout.parts.values())) > 1:
             notes.append(f"Took the splits from the folders {'/, '.join(sorted(layout.parts))}/")
             _follow_folders(entries, layout.entries(entries), said)
     _check_groups(list(entries.values()), file)

@@ -1,6 +1,5 @@
 """The spelling of the names of classes and files."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -22,7 +21,7 @@ def words(name: str) -> list[str]:
 
 def printable(text: str) -> str:
     """Text from the file system, with escapes for the bytes that are not UTF-8."""
-    return os.fsencode(text).decode(errors="backslashreplace")
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def check_utf8(name: str, place: str) -> None:

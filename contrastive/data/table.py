@@ -175,7 +175,7 @@ def _plain(title: str) -> str:
 
 
 def _text(cell: str) -> str:
-    cell = cell.strip().strip("\u200b\ufeff")
+    cell = cell.replace("\0", "").strip().strip("\u200b\ufeff")
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_SIGNS) else cell
 
 

@@ -108,21 +108,24 @@ def _has_few_words(texts: Collection[str]) -> bool:
 
 
 def _split_at_signs(texts: dict[str, str], file: object) -> dict[str, list[str]]:
-    """Beside semicolons or bars, commas part labels only if those occur elsewhere, so `Oak, red; Elm` is two."""
-    if not any(map(_STRONG_SEPARATOR.search, texts.values())):
+    """Beside semicolons or bars, commas and line breaks part labels only if those also occur by themselves."""
+    strong = [text for text in texts.values() if _STRONG_SEPARATOR.search(text)]
+    if not strong:
         return {cell: _SEPARATOR.split(text) for cell, text in texts.items()}
-    pieces = {cell: re.split(r"[;|\n]", text) for cell, text in texts.items()}
-    parts = {piece: _parts(piece) for each in pieces.values() for piece in each}
+    pieces = {cell: [each.strip(", \n") for each in _STRONG_SEPARATOR.split(text)] for cell, text in texts.items()}
+    names = _unwrapped({piece: piece for each in pieces.values() for piece in each})
+    parts = {name: _parts(name) for name in names.values()}
     alone = {part for each in parts.values() if len(each) == 1 for part in each}
-    joined = [piece for piece, each in parts.items() if len(each) > 1 and each & alone]
-    if any(parts[piece] <= alone for piece in joined):
-        return {cell: _SEPARATOR.split(text) for cell, text in texts.items()}
-    if joined:
+    joined = [name for name, each in parts.items() if len(each) > 1]
+    if any(parts[name] <= alone for name in joined):
+        return {cell: _SEPARATOR.split(";".join(map(names.__getitem__, each))) for cell, each in pieces.items()}
+    commas_are_in_names = any("," in text for text in strong)  # As in `Oak, red; Elm`.
+    if doubtful := [name for name in joined if "\n" in name or parts[name] & alone or not commas_are_in_names]:
         raise UserError(
-            f"{file} has “{tidy(joined[0])}” among lists with semicolons or bars: "
-            "use those between all labels, or write JSON lists if a label holds a comma"
+            f"{_shown(doubtful[0])} in {file} could be one label or several: "
+            "put semicolons between all labels, or write JSON lists if a label holds a comma"
         )
-    return {cell: [piece.strip(", ") for piece in each] for cell, each in pieces.items()}
+    return {cell: [names[piece] for piece in each] for cell, each in pieces.items()}
 
 
 def _parts(text: str) -> frozenset[str]:
@@ -130,8 +133,13 @@ def _parts(text: str) -> frozenset[str]:
 
 
 def _one_or_several(text: str, file: object) -> UserError:
-    shown = text.replace("\n", "\\n")
-    return UserError(f"“{shown}” in {file} could be one class or several labels; add --task single or --task multi")
+    return UserError(
+        f"{_shown(text)} in {file} could be one class or several labels; add --task single or --task multi"
+    )
+
+
+def _shown(text: str) -> str:
+    return "“" + text.replace("\n", "\\n") + "”"
 
 
 def _as_list(cell: str) -> str:
@@ -149,9 +157,9 @@ def indicator_columns(columns: dict[str, list[str]], lines: list[int], file: obj
         if odd and (len(odd) < len(filled) / 2 or all(cell == "-1" for _, cell in odd)):
             line, cell = odd[0]
             raise UserError(f"{file}, line {line}, has {cell} under {title}; use 1, 0 or, for not known, an empty cell")
-        if not odd:
+        if filled and not odd:
             titles.append(title)
-    return titles if sum(any(columns[title]) for title in titles) > 1 else []
+    return titles if len(titles) > 1 else []
 
 
 def read_indicators(columns: dict[str, list[str]]) -> list[Tags | None]:

@@ -41,6 +41,7 @@ def table(tmp_path, write_images):
         CLEAN.replace("My pics/", "/another/computer/My pics/"),
         unicodedata.normalize("NFD", CLEAN),
         CLEAN + CLEAN,
+        CLEAN.replace("dog", "dog\0"),
         f"```csv\n{CLEAN}```\n",
         f"Here it is:\n\n~~~\n{CLEAN}~~~\n\nIf you like, I can add more, or fewer.\n",
         "```\n" + CLEAN.replace("dog\n", "dog\n```\nThe rest:\n```csv\npath,label\n") + "```",

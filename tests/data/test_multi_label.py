@@ -54,6 +54,7 @@ def test_lists_and_columns_give_the_same_labels(lines, table):
         (["labels", "dog", "hot dog"], ["dog", "hot dog"]),
         (["class", "a;b", "a;c"], ["a;b", "a;c"]),
         (["cat,dog", "1,0", "0,1"], ["cat", "dog"]),
+        (["cat,dog,notes", "1,0,", "0,1,"], ["cat", "dog"]),
     ],
 )
 def test_one_label_for_each_image_gives_classes(lines, classes, table):
@@ -96,6 +97,8 @@ def test_an_empty_cell_among_zeros_is_not_known(table):
         (["labels", "cat;dog", "Cat", "dog"], "cat .line 2. and Cat .line 3."),
         (["cat,dog", "1,1", "0,1", "l,0"], "line 4, has l under cat"),
         (["cat,dog", "1,-1", "-1,1"], "has -1 under cat"),
+        (["labels", "cat;dog", '"bird, fish"'], "“bird, fish” .* could be one label or several"),
+        (["labels", '"cat;hot\ndog"', "cat"], "could be one label or several"),
         (["cat,Cat", "1,1", "0,1"], "two columns called"),
     ],
 )
@@ -171,6 +174,7 @@ def test_a_line_break_within_a_known_name_is_a_space(table):
     ("lines", "first"),
     [
         (["labels", "dog; person", "person", "[]", ""], ("dog", "person")),
+        (["labels", '"cat;\nhot\ndog"', "hot dog", "cat"], ("cat", "hot dog")),
         (["labels", "a;b", "b;c", "c;a"], ("a", "b")),
         (["label", "dog|person", "person", "cat"], ("dog", "person")),
         (["labels", '"Oak, red; Elm"', "Elm", '"Oak, white"'], ("Elm", "Oak, red")),
