@@ -84,15 +84,19 @@ def file_source(
 
 
 def list_folder(root: Path) -> Listing:
-    images, dead = {}, []
+    images, dead, runs = {}, [], []
     others: Counter[tuple[str, str]] = Counter()
     for name, item in _files(root.resolve()):
         if name.lower().endswith(SUFFIXES):
             images[name] = version(item)
+        elif name.endswith("/run.json"):
+            runs.append(folder_of(name))
         elif item.is_symlink() and not Path(item).exists():
             dead.append(name)
         elif (kind := kind_of(item.name)) is not None:
             others[folder_of(name), kind] += 1
+    # A run that was written into the data folder is no class.
+    others = Counter({place: count for place, count in others.items() if not place[0].startswith(tuple(runs))})
     notes = [f"Skipped links that lead nowhere ({len(dead):,}), such as {min(dead)}"] if dead else []
     return Listing({name: images[name] for name in sorted(images)}, others, notes + notes_on(others))
 

@@ -8,8 +8,8 @@ from contrastive.data.layout import folder_of
 from contrastive.data.names import words
 from contrastive.data.split_names import split_word
 
-_MASK = r"masks?|seg|segmentations?|segmask|gt|ground[-_ ]?truths?|labels?|annotations?|trimaps?"
-_IMAGE = r"images?|imgs?|rgb|sat|input|original|jpegimages"
+_MASK = r"masks?|seg|segmentations?|segmask|maskcrop|gt|ground[-_ ]?truths?|labels?|annotations?|trimaps?"
+_IMAGE = r"images?|imgs?|rgb|sat|crop|input|original|jpegimages"
 _HINT = re.compile(r"mask|seg|gt|truth|label|annotation|trimap")
 _MASK_LAST = re.compile(rf"(.+?)(?:\.(?:jpe?g|png|tiff?|bmp))?[-_. ]+(?:{_MASK})(?:[-_ ]?\d+)?")
 _MASK_FIRST = re.compile(rf"({_MASK})[-_. ]*(.+)")

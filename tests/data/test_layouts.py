@@ -110,6 +110,7 @@ def listed(source):
     [
         *(("a/s ({}).png", f"a/s ({{}}){end}.png") for end in ("_mask", "_mask_1", "-seg", "_Segmentation", "_gt")),
         *(("a/{}.jpg", f"a/{{}}{end}") for end in ("_label.tif", ".mask.png", ".jpg.mask.png", "_mask.jpg")),
+        ("a/{}_crop.png", "a/{}_maskcrop.png"),
         ("a/{}_sat.jpg", "a/{}_mask.png"),
         ("a/image_{}.png", "a/mask_{}.png"),
         ("images/{}.jpg", "masks/{}.png"),
@@ -169,6 +170,7 @@ def test_a_class_in_an_unknown_format_stops_the_command(lost, cause, files):
 
 def test_skipped_formats_get_a_note_and_annotations_none(files):
     notes = ["notes/a.txt", "boxes/1.xml", "Annotation/cat/1", "scripts/a.py", "LICENSE", "all.zip", "cat/Thumbs.db"]
+    notes += ["runs/first/run.json", "runs/first/images.npz"]
     source = find_images(files("cat/1.png", "dog/1.png", "dog/2.cr2", "dog/3.cr2", *notes))
     assert source.classes == ["cat", "dog"]
     assert source.notes == ("Skipped 2 .cr2 files, a format that is not read, in dog/",)
