@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-STUDIES = ("erasure", "ablation", "supervised", "heads", "maps", "classical")
+STUDIES = ("erasure", "ablation", "supervised", "heads", "maps", "classical", "near_copies")
 
 
 def main() -> None:

@@ -1,0 +1,133 @@
+"""Finding images that show the same picture: saved again, resized, mirrored, slightly cropped, moved or brightened.
+
+Each image's coarse pattern names a few candidates (`copy_search`), which are aligned (`copy_alignment`) and compared
+pixel by pixel (`copy_check`).
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import xxhash
+
+from contrastive.data.copy_alignment import SIDE, cosines, filtered, grey
+from contrastive.data.copy_check import FAINT, are_copies, are_same_blank
+from contrastive.data.copy_search import Descriptors, earlier_neighbours
+
+__all__ = ["SIDE", "find_near_copies"]
+
+Read = Callable[[np.ndarray], np.ndarray]
+Check = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Describe = Callable[[np.ndarray], Descriptors]
+
+_BATCH = 256
+
+
+def find_near_copies(read: Read, count: int) -> np.ndarray:
+    """Sorted int64 pairs (K, 2), the lower index first, whose connected components are the sets of near copies.
+
+    `read(indices)` gives the uint8 thumbnails (n, 3, SIDE, SIDE) of some of the `count` images. A pair that others
+    already connect is mostly left out, so K is at most a small multiple of `count`. The images are taken in the order
+    of their hashes, which makes the components independent of the order in which they are given.
+    """
+    if count < 2:
+        return np.empty((0, 2), np.int64)
+    hashes, faint = np.empty(count, np.uint64), np.empty(count, bool)
+    for batch in _batches(np.arange(count)):
+        pixels = read(batch)
+        hashes[batch] = [xxhash.xxh64_intdigest(image.tobytes()) for image in pixels]
+        faint[batch] = grey(pixels).std(axis=(1, 2)) < FAINT
+    _, images, twins = np.unique(hashes, return_index=True, return_inverse=True)
+    groups = _Groups(read, count)
+    groups.join(np.column_stack([images[twins], np.arange(count)]))
+    groups.search(images, _pattern, 0.77, are_copies)
+    groups.search(images[faint[images]], _grain, 0.6, are_copies)
+    groups.search(images[faint[images]], _colour, 0.999, are_same_blank)
+    return np.unique(np.sort(np.concatenate(groups.pairs), axis=1), axis=0).astype(np.int64)
+
+
+class _Groups:
+    """The confirmed pairs, and the connected components that they form."""
+
+    def __init__(self, read: Read, count: int) -> None:
+        self._read = read
+        self._roots = np.arange(count)
+        self.pairs: list[np.ndarray] = []
+
+    def search(self, images: np.ndarray, describe: Describe, least: float, check: Check) -> None:
+        """Join each of `images` to those of its neighbours, with a similarity of at least `least`, that pass `check`.
+
+        A large cluster that spans many inverted lists may come out in pieces, so the search is repeated among the first
+        members of the groups until their number stops falling.
+        """
+        while len(images) > 1:
+            descriptors = Descriptors.concatenate([describe(self._read(batch)) for batch in _batches(images)])
+            for neighbours in earlier_neighbours(descriptors, least).T:
+                rows = np.flatnonzero((neighbours >= 0) & (self._roots[images] != self._roots[images[neighbours]]))
+                pairs = np.column_stack([images[rows], images[neighbours[rows]]])
+                confirmed = np.zeros(len(rows), bool)
+                for batch in _batches(np.arange(len(rows))):
+                    mirrored = descriptors[rows[batch]].opposed(descriptors[neighbours[rows[batch]]])
+                    first, second = self._read(pairs[batch, 0]), np.array(self._read(pairs[batch, 1]))
+                    second[mirrored] = second[mirrored, :, :, ::-1]
+                    confirmed[batch] = check(first, second)
+                self.join(pairs[confirmed])
+            roots, firsts = np.unique(self._roots[images], return_index=True)
+            if len(roots) == len(images):
+                return
+            images = images[np.sort(firsts[np.bincount(self._roots)[roots] > 1])]
+
+    def join(self, pairs: np.ndarray) -> None:
+        """Record pairs (K, 2) and merge their components, by hooking roots onto lower ones and shortening the paths."""
+        self.pairs.append(pairs[pairs[:, 0] != pairs[:, 1]])
+        while len(pairs := pairs[self._roots[pairs[:, 0]] != self._roots[pairs[:, 1]]]):
+            roots = self._roots[pairs]
+            np.minimum.at(self._roots, roots.max(axis=1), roots.min(axis=1))
+            while not np.array_equal(higher := self._roots[self._roots], self._roots):
+                self._roots = higher
+
+
+def _pattern(pixels: np.ndarray) -> Descriptors:
+    """The 64 lowest frequencies, which a small crop barely moves, boosted to offset their fall in photographs."""
+    spectrum, frequency, odd = _spectrum(pixels, 64)
+    return Descriptors.normalised(spectrum * frequency, odd)
+
+
+def _grain(pixels: np.ndarray) -> Descriptors:
+    """For faint images, whose low frequencies are too weak to go by: many more, all counted alike, and the hue."""
+    spectrum, _, odd = _spectrum(pixels, 256)
+    spectrum /= np.sqrt(spectrum**2 + 0.5)
+    spectrum /= np.linalg.norm(spectrum, axis=1, keepdims=True).clip(min=1e-6)
+    means = pixels.mean(axis=(2, 3), dtype=np.float32) + 1
+    hue = _on_circles(20 * means / means.sum(axis=1, keepdims=True)) / np.sqrt(np.float32(3))
+    return Descriptors.normalised(np.hstack([spectrum, hue]), np.pad(odd, (0, hue.shape[1])))
+
+
+def _colour(pixels: np.ndarray) -> Descriptors:
+    """The mean colour, and the grain's strength, so that blank images find each other among sea tiles."""
+    spread = grey(pixels).std(axis=(1, 2))
+    angles = np.column_stack([pixels.mean(axis=(2, 3), dtype=np.float32), 8 * spread]) / 128
+    return Descriptors.normalised(_on_circles(angles), np.zeros(2 * angles.shape[1], bool))
+
+
+def _on_circles(angles: np.ndarray) -> np.ndarray:
+    """Vectors (n, 2 × D) of one length, whose products fall with the distance between the angles (n, D)."""
+    return np.hstack([np.cos(angles), np.sin(angles)])
+
+
+def _spectrum(pixels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lowest cosine coefficients (n, count) of the luma, their frequencies, and which a mirror negates (count,).
+
+    A window fades out the borders, which crops change most.
+    """
+    down, across = np.divmod(np.arange(SIDE * SIDE), SIDE)
+    frequency = np.hypot(down, across, dtype=np.float32)
+    lowest = np.argsort(frequency, kind="stable")[1 : count + 1]
+    window = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE) ** 0.7
+    luma, basis = grey(pixels), cosines(SIDE) * window
+    luma -= (luma @ window @ window / window.sum() ** 2)[:, None, None]
+    spectrum = filtered(luma, basis, basis).reshape(len(pixels), -1)
+    return spectrum[:, lowest], frequency[lowest], across[lowest] % 2 == 1
+
+
+def _batches(numbers: np.ndarray) -> Iterator[np.ndarray]:
+    return (numbers[start : start + _BATCH] for start in range(0, len(numbers), _BATCH))
