@@ -1,14 +1,9 @@
-PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: install demo test lint gpu-race
 
-install: .venv/installed
-
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[all]"
-	touch $@
+install:
+	@sh scripts/install.sh
 
 demo: install
 	$(BIN)/accelerate launch pretrain.py

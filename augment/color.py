@@ -6,6 +6,8 @@ import torch
 from kornia.color import rgb_to_yuv, yuv_to_rgb
 from torch import Tensor, nn
 
+from augment.unit_range import UnitRangeCheck
+
 
 class ColorLoss(nn.Module):
     """Colour jitter, partial or full loss of saturation, and loss of a channel, drawn for each image.
@@ -39,6 +41,7 @@ class ColorLoss(nn.Module):
         drop_channel: float = 0.02,
     ) -> None:
         super().__init__()
+        self.check_range = UnitRangeCheck()
         self.p = p
         self.brightness = brightness
         self.contrast = contrast
@@ -53,6 +56,7 @@ class ColorLoss(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Recolour float RGB images (N, 3, H, W) in [0, 1]."""
+        self.check_range(images)
         count, device = len(images), images.device
         jitter, fade, remains, gray, drop, channel = torch.rand(6, count, 1, 1, device=device)
         brighten, contrast, saturate, turn = (2 * torch.rand(4, count, 1, 1, device=device) - 1) * (jitter < self.p)

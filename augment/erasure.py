@@ -7,6 +7,8 @@ from kornia.geometry.transform import resize
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from augment.unit_range import UnitRangeCheck
+
 AREA, SHARE = (0.05, 0.4), (0.2, 0.4)
 """The usual bounds of the share of the image, and of the attention, that is erased."""
 CELLS = 32
@@ -24,11 +26,13 @@ class Erasure(nn.Module):
 
     def __init__(self, p: float = 0.5, area: tuple[float, float] = AREA) -> None:
         super().__init__()
+        self.check_range = UnitRangeCheck()
         self.p = p
         self.area = _bounds("area", area)
 
     def forward(self, images: Tensor, maps: Tensor | None = None) -> Tensor:
         """Erase part of float images (N, C, H, W) in [0, 1], given their attention `maps` (N, h, w) or not."""
+        self.check_range(images)
         return self.cover(images, self.choose(images.new_ones(len(images), 1, 1) if maps is None else maps))
 
     def choose(self, maps: Tensor) -> Tensor:

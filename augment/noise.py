@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from augment.unit_range import UnitRangeCheck
+
 
 class GaussianNoise(nn.Module):
     """Gaussian noise whose strength is drawn for each image.
@@ -14,11 +16,13 @@ class GaussianNoise(nn.Module):
 
     def __init__(self, p: float = 0.5, std: tuple[float, float] = (0.0, 0.1)) -> None:
         super().__init__()
+        self.check_range = UnitRangeCheck()
         self.p = p
         self.std = std
 
     def forward(self, images: Tensor) -> Tensor:
         """Add noise to float images (N, C, H, W) in [0, 1]."""
+        self.check_range(images)
         chosen, strength = torch.rand(2, len(images), 1, 1, 1, device=images.device, dtype=images.dtype)
         std = (self.std[0] + strength * (self.std[1] - self.std[0])) * (chosen < self.p)
         return torch.addcmul(images, std, torch.randn_like(images)).clamp_(0, 1)

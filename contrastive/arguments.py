@@ -3,20 +3,22 @@
 import argparse
 import difflib
 import inspect
+import os
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from contrastive.errors import UserError
+from contrastive.files import has_signature
+from contrastive.run import STORED_SETTINGS
+from contrastive.yaml_files import MAX_DEPTH, read_yaml
 
-T = TypeVar("T")
-
+_NAMED_FAULTS = 10
 _LENGTHS = {"epochs", "minutes"}
 _POSITIONAL = {"runs": "RUN", "pair": "IMAGE"}
 
@@ -26,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(message)
 
 
-def parse(kind: type[T], words: Sequence[str], program: str, description: str | None) -> T:
+def parse[T](kind: type[T], words: Sequence[str], program: str, description: str | None) -> T:
     """Settings of the class `kind`: its defaults, under each `--config` file in turn, under the flags."""
     leaves = dict(_leaves(kind))
     parser = _Parser(
@@ -51,18 +53,18 @@ def parse(kind: type[T], words: Sequence[str], program: str, description: str | 
         raise UserError(f"{unknown[0]} needs a flag before it; see {program} --help")
 
     flags = {key: _from_text(value) for key, value in vars(given).items() if key != "config" and value != []}
-    files = [_read_file(Path(name), leaves, faults) for name in getattr(given, "config", [])]
+    files = [_read_file(_expanded(name), leaves, faults) for name in getattr(given, "config", [])]
     return build(kind, *files, flags, faults=faults)
 
 
-def build(kind: type[T], *layers: dict[str, Any], faults: Sequence[str] = ()) -> T:
+def build[T](kind: type[T], *layers: dict[str, Any], faults: Sequence[str] = ()) -> T:
     """Settings of the class `kind` from values under dotted keys. Later layers win. All faults are raised at once."""
     leaves = dict(_leaves(kind))
     values: dict[str, Any] = {}
     for layer in layers:
         replaced = _LENGTHS if any(layer.get(key) for key in _LENGTHS) else ()
         values = {key: value for key, value in values.items() if key not in replaced} | layer
-    faults = [*faults, *(_unknown(key, list(leaves)) for key in values if not _is_known(key, leaves))]
+    faults = [*faults, *_unknown_keys(values, leaves)]
     try:
         config = TypeAdapter(kind).validate_python(_nested({k: v for k, v in values.items() if _is_known(k, leaves)}))
     except ValidationError as error:
@@ -153,42 +155,25 @@ def _from_text(value: Any) -> Any:
     return None if value == "null" else value
 
 
+def _expanded(name: str) -> Path:
+    """As a shell does, and `Path.expanduser` does not, this leaves an unknown `~user` as it is."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def _read_file(path: Path, leaves: dict[str, FieldInfo], faults: list[str]) -> dict[str, Any]:
     """The known settings in a file, under their dotted keys. The unknown ones are added to `faults`."""
-    try:
-        content = yaml.load(path.expanduser().read_bytes(), _TextLoader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(content, dict | None):
-        raise UserError(f"{path} must hold lines of `name: value`")
+    content = read_yaml(path)
+    if has_signature(path, STORED_SETTINGS):
+        content.pop("overwrite", None)  # Format 1 stored it, but it was meant for that one command.
     values: dict[str, Any] = {}
-    for key, value in dotted(content or {}):
+    for key, value in dotted(content):
         if key in values:
             raise UserError(f"{path} sets {key} twice")
         is_group = _is_open(leaves.get(key)) or any(leaf.startswith(key + ".") for leaf in leaves)
         if not (value is None and is_group):
             values[key] = value
-    faults += [f"{path}: {_unknown(key, list(leaves))}" for key in values if not _is_known(key, leaves)]
+    faults += [f"{path}: {fault}" for fault in _unknown_keys(values, leaves)]
     return {key: value for key, value in values.items() if _is_known(key, leaves)}
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the settings to interpret, since YAML reads `010` as 8 and `1:30` as 90.
-
-    It also rejects a repeated key, of which YAML would silently keep the last.
-    """
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [resolver for resolver in resolvers if resolver[0].endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for number, (key, _) in enumerate(node.value):
-            if key.value in names[:number]:
-                raise yaml.MarkedYAMLError(f"{key.value} is set again on line {key.start_mark.line + 1}")
-        return super().construct_mapping(node, deep)
 
 
 def dotted(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -205,6 +190,8 @@ def _nested(values: dict[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in values.items():
         *groups, name = key.split(".")
+        if len(groups) >= MAX_DEPTH:
+            raise UserError(f"{key[:80]} is nested deeper than the limit of {MAX_DEPTH} levels")
         branch = tree
         for group in groups:
             if not isinstance(branch.get(group), dict):
@@ -212,6 +199,12 @@ def _nested(values: dict[str, Any]) -> dict[str, Any]:
             branch = branch[group]
         branch[name] = value
     return tree
+
+
+def _unknown_keys(values: dict[str, Any], leaves: dict[str, FieldInfo]) -> list[str]:
+    unknown = [key for key in values if not _is_known(key, leaves)]
+    more = [f"and {len(unknown) - _NAMED_FAULTS:,} more"] if len(unknown) > _NAMED_FAULTS else []
+    return [_unknown(key[:80], list(leaves)) for key in unknown[:_NAMED_FAULTS]] + more
 
 
 def _unknown(name: str, known: list[str]) -> str:
@@ -230,7 +223,7 @@ def _explain(error: ValidationError, leaves: dict[str, FieldInfo]) -> str:
         if fault["type"] == "missing":
             faults.setdefault(key, f"{key} needs another value" if key != place else f"{_flag(key)} is required")
         elif key in leaves:
-            faults.setdefault(key, f"{key} is {fault['input']!r}: {message[0].lower()}{message[1:]}")
+            faults.setdefault(key, f"{key} is {repr(fault['input'])[:200]}: {message[0].lower()}{message[1:]}")
         else:
             faults.setdefault(key, f"{key}: {message}" if key else message)
     return "; ".join(faults.values())

@@ -49,6 +49,8 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped", file=sys.stderr)
         return 128 + getattr(stop, "signal", signal.SIGINT)
+    finally:
+        gc.unfreeze()  # Frozen objects are never freed, which libraries' native code reports as leaks at exit.
     return 0
 
 

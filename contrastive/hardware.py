@@ -7,20 +7,22 @@ import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Literal, TypeVar
+from datetime import timedelta
+from typing import Literal
 
 import joblib
 import psutil
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
 from accelerate.state import AcceleratorState
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, gather_object
 from pydantic import PositiveInt
 
 from contrastive.errors import UserError
 from contrastive.settings import settings
 
-T = TypeVar("T")
+_LONGEST_WAIT = timedelta(days=1)
+"""How long a process waits for another, which may be decoding or fitting alone. NCCL's own default is 10 minutes."""
 
 
 @settings
@@ -30,20 +32,23 @@ class HardwareConfig:
     threads: PositiveInt | None = None
     """CPU threads for each process. Default: this process's share of the cores."""
 
-    def exact(self) -> "HardwareConfig":
+    def exact(self) -> HardwareConfig:
         """These settings with fp32, unless a precision was asked for."""
         return replace(self, precision="fp32") if self.precision == "auto" else self
 
 
 def start(config: HardwareConfig) -> Accelerator:
     """Set this process up for speed and return its Accelerator."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not torch.accelerator.is_available():
-        os.environ["ACCELERATE_USE_CPU"] = "true"  # Without it, the ranks would train independently.
-    device = PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true").device
+    gpu = torch.accelerator.current_accelerator(check_available=True)
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and (gpu is None or gpu.type == "mps"):
+        os.environ["ACCELERATE_USE_CPU"] = "true"  # Without it, each rank would train alone, as the main process.
+    on_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    device = PartialState(cpu=on_cpu, timeout=_LONGEST_WAIT).device
     atexit.register(PartialState().destroy_process_group)
     torch.set_num_threads(config.threads or default_threads())
     _keep_freed_memory()
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # Otherwise "fp32" convolutions keep only 10 bits of each factor.
     precision = _fastest_precision(device) if config.precision == "auto" else config.precision
     if precision == "fp16" and device.type == "cpu":
         raise UserError("hardware.precision fp16 needs a GPU; use auto, bf16 or fp32")
@@ -68,9 +73,17 @@ def has_native_bf16(device: torch.device) -> bool:
     """Whether bf16 arithmetic is done in hardware. Emulated, it is far slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return (
-        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
+def compile_failure(accelerator: Accelerator) -> str | None:
+    """Why some process cannot compile, if one cannot. Only a trial covers Triton, the C compiler and the headers."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.zeros(8, device=accelerator.device))
+        causes = []
+    except RuntimeError as error:
+        causes = [str(error).strip().partition("\n")[0]]
+    return next(iter(gather_object(causes)), None)
 
 
 def free_memory(device: torch.device) -> int:
@@ -80,7 +93,7 @@ def free_memory(device: torch.device) -> int:
     return psutil.virtual_memory().available // _local_processes()
 
 
-def on_main(accelerator: Accelerator, work: Callable[[], T]) -> T:
+def on_main[T](accelerator: Accelerator, work: Callable[[], T]) -> T:
     """Do `work` in the main process and give its result, or its UserError, to all."""
     outcome: list = [None]
     if accelerator.is_main_process:
@@ -121,6 +134,11 @@ def default_threads() -> int:
     if "OMP_NUM_THREADS" in os.environ and not (launched and os.environ["OMP_NUM_THREADS"] == "1"):
         return torch.get_num_threads()
     return max(1, joblib.cpu_count(only_physical_cores=True) // _local_processes())
+
+
+def machine_threads() -> int:
+    """The threads of all of this machine's processes, for work that one of them does while the others wait."""
+    return torch.get_num_threads() * _local_processes()
 
 
 def _keep_freed_memory() -> None:

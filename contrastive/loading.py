@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from augment.unit_range import UnitRangeCheck
 from contrastive.data.decode import native_size
 from contrastive.data.rgbd import with_depth
 from contrastive.data.source import Source
@@ -14,6 +15,7 @@ from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import SMALL, Encoder
 from contrastive.models.interface import Architecture, ImageEncoder, Pooling
 from contrastive.run import Provenance, Run
+from contrastive.scaling import Scaling
 
 HUB = "timm:"
 
@@ -30,7 +32,7 @@ class EncoderSource:
         self.untrained = not (self.from_hub or self.run)
 
     @classmethod
-    def default(cls, device: torch.device) -> "EncoderSource":
+    def default(cls, device: torch.device) -> EncoderSource:
         """The untrained architecture that suits the hardware."""
         return cls(SMALL if device.type == "cpu" else "resnet18")
 
@@ -62,6 +64,19 @@ class EncoderSource:
         if self.from_hub and device.type == "cpu":
             return min(size, max(128, 32 * round(native_size(source) / 16)))
         return size
+
+    def suits_views(self) -> bool:
+        """Whether a head on these weights gains by augmented views. Hub weights and sparse coders do not."""
+        return self.untrained or bool(self.provenance().augmentations)
+
+    def scaling(self) -> Scaling:
+        return self.run.architecture().scaling if self.run else Scaling()
+
+    def describe(self) -> str:
+        """The weights in a few words, with no path in them."""
+        if self.run:
+            return f"the encoder of {self.run.folder.resolve().name}"
+        return f"the hub's {self.name.removeprefix(HUB)}" if self.from_hub else f"untrained {self.name}"
 
     def provenance(self) -> Provenance:
         if self.run:
@@ -109,9 +124,14 @@ def load_encoder(name: str | Path, image_size: int | None = None) -> ImageEncode
         image_size: By default the size that it was trained at; untrained, 32 for `small` and 224 for the rest.
     """
     source = EncoderSource(name)
-    return source.load(image_size or source.own_size() or (32 if source.name == SMALL else 224))
+    return _checking_input(source.load(image_size or source.own_size() or (32 if source.name == SMALL else 224)))
 
 
 def load_classifier(run: str | Path) -> Classifier:
     """A run's classifier: an `nn.Module` in eval mode that gives logits, with `.classes` and `.image_size`."""
-    return Run(run).classifier()
+    return _checking_input(Run(run).classifier())
+
+
+def _checking_input[M: torch.nn.Module](model: M) -> M:
+    model.register_forward_pre_hook(UnitRangeCheck().hook, with_kwargs=True)
+    return model

@@ -2,9 +2,7 @@
 
 import io
 import json
-import pickle
-import re
-import shutil
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -21,12 +19,16 @@ from torch import nn
 
 from contrastive.data.splits import History
 from contrastive.errors import UserError
-from contrastive.files import replacing, write_whole
+from contrastive.files import Output, Signature, delete_unfinished, reading, writing
 from contrastive.models.classifier import Classifier, RootedLinear
 from contrastive.models.encoder import Encoder
 from contrastive.models.interface import SPARSE, Architecture, ImageEncoder
+from contrastive.report_folder import REPORT_FILES, Report, as_json, slug
 
-FORMAT = 1
+FORMAT = 2
+STORED_SETTINGS: Signature = (b"hardware:", b"threads: ", b"split_seed: ", b"split_like: ", b"overwrite: ")
+NEWER_SETTINGS = {"task": "auto"}
+"""Settings that format 1 did not store, with the values that it acted on."""
 
 _MANIFEST = "run.json"
 _CONFIG = "config.yaml"
@@ -37,12 +39,17 @@ _HISTORY = "images.npz"
 _METRICS = "metrics.jsonl"
 _CHECKPOINT = "checkpoint.pt"
 _PROBE = "probe.json"
-_ROBUSTNESS = "robustness.json"
-_PREDICTIONS = "predictions.npz"
-_PAGE = "report.html"
-_REPORTS = "reports"
+_COPIES = "copies.csv"
 _GRAPH, _GRAPH_PICTURE = "label_graph.npz", "label_graph.png"
-_OF_HEAD = (_HEAD, _GRAPH, _GRAPH_PICTURE, _PROBE_CONFIG, _PROBE, _ROBUSTNESS, _PREDICTIONS, _PAGE, _REPORTS)
+_OPTIONAL: dict[str, Signature] = REPORT_FILES | {
+    _PROBE_CONFIG: STORED_SETTINGS,
+    _PROBE: (b'"test_copies_dropped": ',),
+    _GRAPH: (b"coefficients.npy", b"vectors.npy"),
+    _GRAPH_PICTURE: (),
+    _COPIES: (b"path,use,copy_path,copy_use,kind",),
+}
+"""Files that a run may lack, so that one of the same name may be the user's."""
+_OF_HEAD = (_HEAD, *_OPTIONAL)
 _ALL = (*_OF_HEAD, _ENCODER, _CHECKPOINT, _HISTORY, _METRICS, _CONFIG, _MANIFEST)
 
 
@@ -62,76 +69,30 @@ class StoredClassifier(Classifier):
     """A run's classifier. It carries its provenance, so that it is never scored on its training images."""
 
     provenance: Provenance
+    folder: Path
 
 
-def check_free(path: Path, overwrite: bool, mark: str = "") -> None:
-    """Refuse to write a user's file over another, unless told to, or ever over a part of a run.
-
-    A file with `mark` near its start is an earlier one of the same kind, and cheap to make again.
-    """
+def checked_output(path: Path, overwrite: bool, signature: Signature = ()) -> Output:
+    """A file that the user asked for, once it is known to be free. A part of a run never is."""
     if Run(path.parent).exists() and path.name.lower() in _ALL:
         raise UserError(f"{path} is one of a run's own files; choose another --out")
-    if path.exists() and not overwrite and not (mark and mark.encode() in path.read_bytes()[:1024]):
-        raise UserError(f"{path} exists; choose another --out, or add --overwrite")
-
-
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    write_whole(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
-
-
-def _write_weights(path: Path, module: nn.Module) -> None:
-    write_whole(
-        path, safetensors.torch.save({name: value.cpu().contiguous() for name, value in module.state_dict().items()})
-    )
-
-
-class Report:
-    """A folder that holds one robustness report."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.page = folder / _PAGE
-
-    def exists(self) -> bool:
-        return (self.folder / _ROBUSTNESS).exists()
-
-    def summary(self) -> dict[str, Any]:
-        return json.loads((self.folder / _ROBUSTNESS).read_text())
-
-    def predictions(self) -> dict[str, np.ndarray]:
-        with np.load(self.folder / _PREDICTIONS) as arrays:
-            return dict(arrays)
-
-    def place_for(self, key: str, title: str) -> "Report":
-        """This folder, unless it holds some other report: then a folder of its own below it."""
-        if self.summary().get("key") == key if self.exists() else not self.page.exists():
-            return self
-        return Report(self.folder / _REPORTS / f"{_slug(title)}-{key[:8]}")
-
-    def with_later_ones(self) -> list["Report"]:
-        """Every report in or below this folder, the first one first."""
-        reports = [self, *map(Report, sorted(self.folder.glob(f"{_REPORTS}/*")))]
-        return [report for report in reports if report.exists()]
-
-    def save(self, summary: dict[str, Any], predictions: dict[str, Any], page: str) -> None:
-        with replacing(self.folder / _PREDICTIONS) as file:
-            np.savez_compressed(file, **predictions)
-        write_whole(self.page, page)
-        _write_json(self.folder / _ROBUSTNESS, summary)
+    output = Output(path, overwrite, signature)
+    output.check()
+    return output
 
 
 class Run:
     """A folder with all that one run learnt and measured."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = Path(os.path.expanduser(folder))  # noqa: PTH111 (pathlib raises for an unknown user)
         self.report = Report(self.folder)
 
     @classmethod
-    def fresh(cls, title: str) -> "Run":
+    def fresh(cls, title: str) -> Run:
         """A new folder under `runs/`."""
         for number in count(1):
-            folder = Path("runs", _slug(title) + (f"-{number}" if number > 1 else ""))
+            folder = Path("runs", slug(title) + (f"-{number}" if number > 1 else ""))
             try:
                 folder.mkdir(parents=True)
             except FileExistsError:
@@ -164,56 +125,89 @@ class Run:
         except Timeout:
             raise UserError(f"{self.folder} is in use by another run") from None
         try:
+            for name in _ALL:
+                delete_unfinished(self.folder / name)
             yield
         finally:
             lock.release()
 
     def clear(self, overwrite: bool, head_only: bool = False) -> None:
         """Make room for a new run, or for a new head. Files that are not a run's are never touched."""
-        if self.exists():
-            self._manifest()  # A newer format may have files that this version would leave behind.
         present = [self.folder / name for name in (_OF_HEAD if head_only else _ALL) if (self.folder / name).exists()]
-        if present and not self.exists():
-            raise UserError(f"{self.folder} is not a run folder but has a {present[0].name}; choose another --out")
-        learnt = {_HEAD, _ENCODER, _CHECKPOINT} & {path.name for path in present}
-        if learnt and not overwrite:
+        if not self.exists():
+            if present:
+                raise UserError(f"{self.folder} is not a run folder but has a {present[0].name}; choose another --out")
+            return
+        self._manifest()  # A newer format may have files that this version would leave behind.
+        if {_HEAD, _ENCODER, _CHECKPOINT} & {path.name for path in present} and not overwrite:
             advice = "" if self.has_encoder() else ", add --resume to go on with it"
             raise UserError(f"{self.folder} already holds a run; choose another --out{advice}, or add --overwrite")
+        self.check_room_for_head(overwrite)
+        self.report.delete_later_ones()
         for path in present:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            path.unlink()
+
+    def check_room_for_head(self, overwrite: bool) -> None:
+        """Refuse if one of the user's files has a name that a head or its report needs."""
+        for name, signature in _OPTIONAL.items():
+            Output(self.folder / name, overwrite or (name == _GRAPH_PICTURE and self.has_head()), signature).check()
 
     def begin(self, config: dict[str, Any], architecture: Architecture, provenance: Provenance) -> None:
         """Record what the run is, before anything is learnt."""
         manifest = {"format": FORMAT, "architecture": asdict(architecture), "augmentations": provenance.augmentations}
-        _write_json(self.folder / _MANIFEST, manifest)
+        self._own(_MANIFEST).write(as_json(manifest))
         self.save_history(provenance.history)
         self.save_config(config)
         (self.folder / _METRICS).touch()
 
     def save_config(self, config: dict[str, Any], of_later_probe: bool = False) -> None:
+        """Store the settings, without those that were meant for this one command."""
+        config = config | {name: False for name in ("overwrite", "resume") if name in config}
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        write_whole(self.folder / (_PROBE_CONFIG if of_later_probe else _CONFIG), text)
+        self._own(_PROBE_CONFIG if of_later_probe else _CONFIG).write(text)
+
+    @contextmanager
+    def stored_config(self, latest: bool = False) -> Iterator[dict[str, Any]]:
+        """The settings that made the run or, if `latest` and there was one, those of a later probe in it.
+
+        A file that was cut short can still be YAML, so an error within the block is blamed on it too.
+        """
+        self._manifest()
+        path = self.folder / (_PROBE_CONFIG if latest and self.has_later_probe() else _CONFIG)
+        with reading(path):
+            yield NEWER_SETTINGS | yaml.safe_load(path.read_bytes())
 
     def config(self, latest: bool = False) -> dict[str, Any]:
-        """The settings that made the run or, if `latest` and there was one, those of a later probe in it."""
-        self._manifest()
-        later = latest and self.has_later_probe()
-        return yaml.safe_load((self.folder / (_PROBE_CONFIG if later else _CONFIG)).read_bytes())
+        with self.stored_config(latest) as config:
+            return config
 
     def save_history(self, history: History) -> None:
-        with replacing(self.folder / _HISTORY) as file:
+        with self._own(_HISTORY).open() as file:
             np.savez(file, **asdict(history))
 
     def provenance(self) -> Provenance:
-        augmentations = self._manifest()["augmentations"]
-        with np.load(self.folder / _HISTORY) as arrays:
+        augmentations, path = self._manifest()["augmentations"], self.folder / _HISTORY
+        with reading(path), path.open("rb") as file, np.load(file) as arrays:
             return Provenance(augmentations, History(**arrays))
 
     def save_encoder(self, encoder: ImageEncoder) -> None:
-        _write_weights(self.folder / _ENCODER, encoder)
+        self._save_weights(_ENCODER, encoder)
+
+    def amend(self, architecture: Architecture, augmentations: list[str] | None) -> None:
+        """Correct what `begin` recorded of the encoder."""
+        changes = {"format": FORMAT, "architecture": asdict(architecture), "augmentations": augmentations}
+        self._own(_MANIFEST).write(as_json(self._manifest() | changes))
+
+    def format(self) -> int:
+        return self._manifest()["format"]
+
+    def save_copies(self, table: bytes) -> Path:
+        self._own(_COPIES).write(table)
+        return self.folder / _COPIES
 
     def architecture(self) -> Architecture:
-        return Architecture(**self._manifest()["architecture"])
+        with reading(self.folder / _MANIFEST):
+            return Architecture(**self._manifest()["architecture"])
 
     def encoder(self) -> ImageEncoder:
         architecture = self.architecture()
@@ -225,26 +219,27 @@ class Run:
             encoder = Encoder(architecture)
         if not self.has_encoder():
             raise UserError(f"{self.folder} has no encoder yet; finish its training with --resume")
-        encoder.load_state_dict(self._weights(_ENCODER))
+        self._load_weights(_ENCODER, encoder)
         return encoder.eval()
 
     def save_head(self, classifier: Classifier, scores: dict[str, Any], augmentations: list[str]) -> None:
         """Store a head, with its scores and the augmentations that it alone was fitted with."""
         of_head: dict[str, Any] = {"classes": classifier.classes, "head_augmentations": augmentations}
         of_head |= {"thresholds": classifier.thresholds, "rooted": isinstance(classifier.head, RootedLinear)}
-        _write_json(self.folder / _MANIFEST, self._manifest() | of_head)
-        _write_json(self.folder / _PROBE, scores)
-        _write_weights(self.folder / _HEAD, classifier.head)
+        self._own(_MANIFEST).write(as_json(self._manifest() | of_head | {"format": FORMAT}))
+        self._own(_PROBE).write(as_json(scores))
+        self._save_weights(_HEAD, classifier.head)
 
     def save_label_graph(self, arrays: dict[str, Any], picture: bytes) -> Path:
         """Store what a graph head was made from, and return where its picture is."""
-        with replacing(self.folder / _GRAPH) as file:
+        with self._own(_GRAPH).open() as file:
             np.savez(file, **arrays)
-        write_whole(self.folder / _GRAPH_PICTURE, picture)
+        self._own(_GRAPH_PICTURE).write(picture)
         return self.folder / _GRAPH_PICTURE
 
     def probe_scores(self) -> dict[str, Any]:
-        return json.loads((self.folder / _PROBE).read_text())
+        with reading(self.folder / _PROBE):
+            return json.loads((self.folder / _PROBE).read_bytes())
 
     def classifier(self) -> StoredClassifier:
         encoder = self.encoder()
@@ -252,8 +247,9 @@ class Run:
             raise UserError(f"{self.folder} has an encoder but no classifier; train one with `contrastive probe`")
         manifest = self._manifest()
         head = (RootedLinear if manifest.get("rooted") else nn.Linear)(encoder.width, len(manifest["classes"]))
-        head.load_state_dict(self._weights(_HEAD))
+        self._load_weights(_HEAD, head)
         classifier = StoredClassifier(encoder, head, manifest["classes"], manifest.get("thresholds"))
+        classifier.folder = self.folder.resolve()
         classifier.provenance = known = self.provenance()
         if known.augmentations is not None:
             used = sorted({*known.augmentations, *manifest["head_augmentations"]})
@@ -261,50 +257,50 @@ class Run:
         return classifier.eval()
 
     def log(self, row: dict[str, Any]) -> None:
-        with (self.folder / _METRICS).open("a") as file:
+        with writing(self.folder / _METRICS), (self.folder / _METRICS).open("a") as file:
             file.write(json.dumps(row) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:
         """The logged rows, without a last one that was cut short."""
         path = self.folder / _METRICS
-        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+        with reading(path):
+            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
     def rewind_metrics(self, step: int) -> None:
         """Forget the rows after `step`, which a resumed run logs again."""
-        write_whole(
-            self.folder / _METRICS, "".join(json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step)
-        )
+        self._own(_METRICS).write("".join(json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step))
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         content = io.BytesIO()  # Writing by itself, torch would report a full disk as a fault of its own.
         torch.save(state, content)
-        write_whole(self.folder / _CHECKPOINT, content.getvalue())
+        self._own(_CHECKPOINT).write(content.getvalue())
 
     def checkpoint(self) -> dict[str, Any] | None:
         path = self.folder / _CHECKPOINT
-        try:
+        with reading(path, ", or holds more than a checkpoint; delete it to start afresh"):
             return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
-        except (pickle.UnpicklingError, RuntimeError, EOFError):
-            raise UserError(f"{path} is damaged, or holds more than a checkpoint; delete it to start afresh") from None
 
-    def _weights(self, name: str) -> dict[str, torch.Tensor]:
-        try:
-            return safetensors.torch.load_file(self.folder / name)
-        except safetensors.SafetensorError as error:
-            raise UserError(f"{self.folder / name} is damaged: {error}") from error
+    def _own(self, name: str) -> Output:
+        """One of the run's files. `clear` has made sure that the name is free."""
+        return Output(self.folder / name, overwrite=True)
+
+    def _save_weights(self, name: str, module: nn.Module) -> None:
+        weights = {key: value.cpu().contiguous() for key, value in module.state_dict().items()}
+        self._own(name).write(safetensors.torch.save(weights))
+
+    def _load_weights(self, name: str, module: nn.Module) -> None:
+        with reading(self.folder / name):
+            module.load_state_dict(safetensors.torch.load_file(self.folder / name))
 
     def _manifest(self) -> dict[str, Any]:
         if not self.exists():
             raise UserError(f"{self.folder} {'is not a run folder' if self.folder.exists() else 'does not exist'}")
-        try:
-            manifest = json.loads((self.folder / _MANIFEST).read_text())
-            newer = manifest["format"] > FORMAT
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self.folder / _MANIFEST} is damaged, or is another program's") from None
-        if newer:
-            raise UserError(f"{self.folder} has format {manifest['format']}; upgrade robust-contrastive to open it")
-        return manifest
-
-
-def _slug(title: str) -> str:
-    return re.sub(r"[^\w-]+", "-", title).strip("-") or "data"
+        with reading(self.folder / _MANIFEST, ", or is another program's"):
+            manifest = json.loads((self.folder / _MANIFEST).read_bytes())
+            if manifest["format"] > FORMAT:
+                raise UserError(f"{self.folder} has format {manifest['format']}; upgrade robust-contrastive to open it")
+            if "architecture" not in manifest:
+                raise ValueError("not a run's manifest")
+            if manifest["format"] == 1:
+                manifest["architecture"]["scaling"] = {"per_image": True}
+            return manifest

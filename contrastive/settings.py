@@ -1,18 +1,17 @@
 """How settings are declared: keyword-only dataclasses that validate their values and reject unknown keys."""
 
+import os
 from collections.abc import Collection
 from dataclasses import field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, dataclass_transform
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
-T = TypeVar("T")
-
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
-def settings(cls: type[T]) -> type[T]:
+def settings[T](cls: type[T]) -> type[T]:
     """Make `cls` a frozen, validated dataclass. The docstring under each field is its `--help` text."""
     rules = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True)
     return dataclass(cls, kw_only=True, frozen=True, config=rules)  # type: ignore[return-value]
@@ -36,6 +35,20 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _usable(path: Path) -> Path:
+    """The path with `~` expanded."""
+    try:
+        usable = b"\0" not in os.fsencode(path)
+        path = path.absolute() if str(path).startswith("~") and os.path.lexists(path) else path.expanduser()
+    except UnicodeError:
+        usable = False
+    except RuntimeError:
+        raise ValueError(f"no home folder is known for {path.parts[0]}") from None
+    if not usable:
+        raise ValueError("it holds a character that no path can have")
+    return path
+
+
 def with_suffix(*suffixes: str) -> AfterValidator:
     """A rule for a file to be written, which also keeps a slip from overwriting a file of another kind."""
 
@@ -50,6 +63,7 @@ def with_suffix(*suffixes: str) -> AfterValidator:
 listed = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 """Lets a single value stand for a list of one."""
 
+UserPath = Annotated[Path, AfterValidator(_usable)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ShareBounds = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
@@ -23,6 +24,13 @@ ROOT = Path(__file__).parents[1]
 CLASSES = ("across", "down", "plain")
 
 
+def pytest_configure():
+    """Workers that each took every core would slow one another down several times over."""
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        torch.set_num_threads(threads := max(1, hardware.default_threads() // int(workers)))
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache_and_no_login(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
@@ -31,6 +39,7 @@ def _own_cache_and_no_login(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("CONTRASTIVE_CACHE", str(home / "cache"))
         patch.setenv("NETRC", str(home / "netrc"))
+        patch.setenv("WANDB_CONFIG_DIR", str(home / "wandb-settings"))
         patch.setenv("WANDB_MODE", "disabled")
         patch.chdir(home)
         yield

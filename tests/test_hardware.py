@@ -11,7 +11,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="about the CPU")
 def test_a_cpu_without_native_bf16_gets_fp32(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": False})
     assert hardware.start(hardware.HardwareConfig()).mixed_precision == "no"
 
 
@@ -30,7 +30,7 @@ def test_a_launcher_s_one_thread_is_overruled_but_the_user_s_is_not(environment,
 def test_resident_batches_equal_streamed_ones(labelled):
     batches = Batches(load_images(find_images(labelled), 32), torch.arange(40).numpy(), 8, seed=0)
     resident, streamed = (feed(3, torch.device("cuda")) for feed in (batches._resident, batches._streamed))
-    assert all(all(map(torch.equal, next(resident), next(streamed))) for _ in range(8))
+    assert all(all(map(torch.equal, next(resident), next(streamed), strict=True)) for _ in range(8))
 
 
 @needs_cuda
@@ -57,3 +57,16 @@ def test_the_whole_job_on_a_gpu(precision, compiled, labelled, tmp_path):
         data=labelled, out=tmp_path, epochs=8, batch_size=16, compile=compiled, hardware={"precision": precision}
     )
     assert contrastive.pretrain(config).robustness.clean_accuracy > 0.6
+
+
+def test_fp32_convolutions_are_not_tf32():
+    torch.backends.cudnn.allow_tf32 = True
+    hardware.start(hardware.HardwareConfig(precision="fp32"))
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+@needs_cuda
+def test_fp32_on_a_gpu_agrees_with_the_cpu():
+    hardware.start(hardware.HardwareConfig(precision="fp32"))
+    encoder, images = contrastive.load_encoder("small"), torch.rand(16, 3, 32, 32)
+    torch.testing.assert_close(encoder(images), encoder.cuda()(images.cuda()).cpu(), atol=2e-5, rtol=1e-4)

@@ -1,4 +1,4 @@
-"""Test perturbations beyond the standard corruptions: occlusion, colour loss, rotation, scale and illumination.
+"""Test perturbations beyond the standard corruptions: occlusion, colour loss, rotation, scale and lighting.
 
 Like those, they take and give uint8 RGB (N, 3, H, W), and an image's draws depend on nothing but itself and the seed.
 """
@@ -16,6 +16,8 @@ from augment.corruptions.draws import Draws
 
 OCCLUDED_SIDE = (0.2, 0.3, 0.4, 0.5, 0.6)
 """The occluder's sides as a share of the image's. Severity 4 is the usual 16 px square in 32."""
+_FULL_WELL, _READ_NOISE = 2000, 2
+"""In electrons: what a small sensor's pixel counts at white in good light, and the deviation of reading it."""
 
 
 def perturb(images: Tensor, name: str, severity: int, seed: int = 0) -> Tensor:
@@ -27,10 +29,10 @@ def occlude_attended(images: Tensor, maps: Tensor, severity: int, seed: int = 0)
     """Like `occlusion`, with the same occluder, but placed where it hides the most of the attention maps (N, h, w)."""
     height, width = _occluder_size(images, severity - 1)
     attention = F.interpolate(maps[:, None].float(), images.shape[-2:], mode="bilinear")[:, 0]
-    table = F.pad(attention.double().cumsum(1).cumsum(2), (1, 0, 1, 0))
+    table = F.pad(attention.cpu().double().cumsum(1).cumsum(2), (1, 0, 1, 0))  # Apple's GPUs lack float64.
     hidden = table[:, height:, width:] - table[:, :-height, width:] - table[:, height:, :-width]
     hidden += table[:, :-height, :-width]
-    top, left = torch.unravel_index(hidden.flatten(1).argmax(dim=1), hidden.shape[1:])
+    top, left = torch.stack(torch.unravel_index(hidden.flatten(1).argmax(dim=1), hidden.shape[1:])).to(images.device)
     fill = _fill(images, Draws(images, "occlusion", seed))
     return _quantised(_cover(images / 255, fill, top, left, severity - 1))
 
@@ -87,6 +89,14 @@ def _illumination(images: Tensor, level: int, draws: Draws) -> Tensor:
     return linear_rgb_to_rgb((rgb_to_linear_rgb(images) * exposure.exp2()).clamp(0, 1))
 
 
+def _low_light(images: Tensor, level: int, draws: Draws) -> Tensor:
+    """Less exposure, with the shot and read noise of a sensor. The camera's gain wins back half of the lost stops."""
+    stops = (2, 3, 4, 5, 6)[level]
+    electrons = rgb_to_linear_rgb(images) * (_FULL_WELL * 2.0**-stops)
+    counted = electrons + (electrons + _READ_NOISE**2).sqrt() * draws.normal(*images.shape[1:])
+    return linear_rgb_to_rgb((counted * (2 ** (stops / 2) / _FULL_WELL)).clamp(0, 1))
+
+
 def _signs(draws: Draws) -> Tensor:
     return torch.where(draws.uniform(1)[:, 0] < 0.5, -1.0, 1.0)
 
@@ -108,5 +118,6 @@ _FUNCTIONS: dict[str, Callable[[Tensor, int, Draws], Tensor]] = {
     "rotation": _rotation,
     "scale": _scale,
     "illumination": _illumination,
+    "low_light": _low_light,
 }
 BEYOND = tuple(_FUNCTIONS)

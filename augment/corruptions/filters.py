@@ -28,7 +28,7 @@ class Taps(NamedTuple):
     weight: Tensor
 
     @classmethod
-    def of(cls, index: np.ndarray, weight: np.ndarray, device: torch.device) -> "Taps":
+    def of(cls, index: np.ndarray, weight: np.ndarray, device: torch.device) -> Taps:
         """From an `(outputs, K)` index and weights that broadcast to it."""
         weights = np.broadcast_to(weight, index.shape).astype(np.float32, order="C")
         return cls(torch.from_numpy(index.astype(np.int32, order="C")).to(device), torch.from_numpy(weights).to(device))

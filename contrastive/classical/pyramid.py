@@ -38,9 +38,9 @@ class Pyramid(nn.Module):
         return [F.normalize(level.flatten(1), dim=1).view(level.shape) for level in pooled]
 
     def moments(self, maps: Tensor) -> Tensor:
-        """What `learn` needs of some maps; it adds up over batches."""
+        """What `learn` needs of some maps; it adds up over batches. It is on the CPU, as Apple's GPUs lack float64."""
         rows = [F.pad(level.flatten(0, 1), (0, 1), value=1) for level in self.cells(maps)]
-        return torch.stack([(each.T @ each).double() for each in rows])
+        return torch.stack([each.T @ each for each in rows]).cpu().double()
 
     def learn(self, moments: Tensor) -> None:
         """The components are mixed at random, or a probe that standardises them would blow up the faintest."""

@@ -9,21 +9,21 @@ from contrastive.errors import UserError
 from contrastive.evaluation.comparison import Comparison, Entrant, compare_predictions
 from contrastive.evaluation.predictions import Predictions
 from contrastive.evaluation.robustness import TestSet
-from contrastive.files import write_whole
-from contrastive.reporting.pages import COMPARISON_MARK, comparison_page
+from contrastive.report_folder import Report
+from contrastive.reporting.pages import COMPARISON_SIGNATURE, comparison_page
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import Report, Run, check_free
-from contrastive.settings import settings, with_suffix
+from contrastive.run import Run, checked_output
+from contrastive.settings import UserPath, settings, with_suffix
 
 SEED_SUFFIX = "-seed"
 
 
 @settings
 class CompareConfig:
-    runs: list[Path] = field(default_factory=list)
+    runs: list[UserPath] = field(default_factory=list)
     """Run folders, or folders of reports. Differences are from the first.
     Those named NAME-seed0, NAME-seed1, ... are averaged."""
-    out: Annotated[Path, with_suffix(".html")] = Path("comparison.html")
+    out: Annotated[UserPath, with_suffix(".html")] = Path("comparison.html")
     """The page to write."""
     overwrite: bool = False
     """Replace that file even if it is not an earlier comparison."""
@@ -35,8 +35,8 @@ class CompareConfig:
 
 def compare(config: CompareConfig) -> Comparison:
     """Compare runs on the largest test set that all of them were scored on."""
-    check_free(config.out.expanduser(), config.overwrite, COMPARISON_MARK)
-    offers = [_reports_by_test_set(folder.expanduser()) for folder in config.runs]
+    page = checked_output(config.out, config.overwrite, COMPARISON_SIGNATURE)
+    offers = [_reports_by_test_set(folder) for folder in config.runs]
     shared = [fingerprint for fingerprint in offers[0] if all(fingerprint in offer for offer in offers)]
     if not shared:
         sets = [
@@ -57,8 +57,9 @@ def compare(config: CompareConfig) -> Comparison:
         _entrant(re.sub(SEED_SUFFIX + r"\d+$", "", name), Run(folder), offer[chosen])
         for name, folder, offer in zip(names, config.runs, offers, strict=True)
     ]
-    comparison = compare_predictions(entrants, _test_set(offers[0][chosen]))
-    write_whole(config.out.expanduser(), comparison_page(comparison))
+    same_whole = len({_test_set(offer[chosen]).whole_fingerprint for offer in offers}) == 1
+    comparison = compare_predictions(entrants, _test_set(offers[0][chosen]), same_whole)
+    page.write(comparison_page(comparison))
     terminal = Terminal()
     terminal.show_comparison(comparison)
     terminal.say(f"Comparison: {config.out}")
@@ -69,14 +70,16 @@ def _entrant(name: str, run: Run, report: Report) -> Entrant:
     scores = run.probe_scores() if run.has_head() else {}
     validated = scores.get("validation_accuracy", scores.get("validation_mean_average_precision"))
     augmentations = report.summary()["training_augmentations"]
-    return Entrant(name, Predictions(**report.predictions()), augmentations, validated, run.metrics())
+    predictions = Predictions.from_arrays(report.predictions())
+    return Entrant(name, predictions, augmentations, validated, scores.get("validation_images", 0), run.metrics())
 
 
 def _reports_by_test_set(folder: Path) -> dict[str, Report]:
     """For each test set, the folder's fullest report on the model of its first report."""
     if Run(folder).exists():
         Run(folder).architecture()  # Refuses a newer format.
-    reports = Report(folder).with_later_ones()
+    first = Report(folder)
+    reports = [first, *first.later_ones()] if first.exists() else first.later_ones()
     if not reports:
         cause = "has no report; run `contrastive robustness` on it first" if folder.exists() else "does not exist"
         raise UserError(f"{folder} {cause}")

@@ -11,7 +11,6 @@ from pydantic import Field, PositiveInt
 from contrastive import hardware
 from contrastive.classical.sparse_encoder import Batch, CodingConfig, SparseEncoder
 from contrastive.commands.context import Context, SplitConfig, plain
-from contrastive.data.images import find_images
 from contrastive.data.rgbd import with_depth
 from contrastive.data.splits import History
 from contrastive.errors import UserError
@@ -20,12 +19,13 @@ from contrastive.loading import own_size_of
 from contrastive.models.interface import SPARSE, Architecture
 from contrastive.reporting.wording import counted
 from contrastive.run import Provenance
-from contrastive.settings import Seed, settings
+from contrastive.scaling import Scaling
+from contrastive.settings import Seed, UserPath, settings
 
 
 @settings
 class DictionaryConfig(SplitConfig):
-    out: Path | None = None
+    out: UserPath | None = None
     """The run folder. Default: a new one under runs/."""
     depth: tuple[str, str] | None = None
     """For RGB-D: how a colour file and its depth file are named, such as '*_rgb.png' '*_depth.png'."""
@@ -47,10 +47,9 @@ class DictionaryConfig(SplitConfig):
 def dictionary(config: DictionaryConfig) -> Path:
     """Write a run folder with the encoder, and return it."""
     context = Context(config.hardware)
-    source, device = with_depth(find_images(config.data, config.labels), config.depth), context.accelerator.device
+    source, device = with_depth(config.source(), config.depth), context.accelerator.device
     size = config.image_size or own_size_of(source, device)
-    images = context.load(source, size)
-    splits = config.splits(images, History())
+    images, splits = context.load_and_split(config, source, size, History(), Scaling())
     numbers = np.random.default_rng(config.seed).permutation(splits.pretrain)[: config.images]
     if not len(numbers):
         raise UserError(f"{images.name} has no training images")
@@ -61,6 +60,7 @@ def dictionary(config: DictionaryConfig) -> Path:
         attention=False,
         coding=asdict(config.coding),
         depth=config.depth,
+        scaling=images.decoded.scaling,
     )
     history = History(pretrained=np.unique(images.identities[numbers]), held_out=images.identities[splits.test])
 
@@ -76,10 +76,11 @@ def dictionary(config: DictionaryConfig) -> Path:
             with hardware.seeded(config.seed), context.terminal.progress("Learning") as advance:
                 encoder = SparseEncoder(architecture).to(device)
                 encoder.learn(batches, len(numbers), config.iterations, advance)
-            resolved = replace(config.pinned(source), out=run.folder, image_size=size, overwrite=False)
+            resolved = replace(config.pinned(source), out=run.folder, image_size=size)
             run.begin(plain(resolved), architecture, Provenance([], history))
             run.save_encoder(encoder)
 
         context.on_main(learn)
+        context.list_copies(run, images, splits)
     context.terminal.say(f"Encoder: {run.folder}", "Next: " + config.probe_command(source, splits, run))
     return run.folder

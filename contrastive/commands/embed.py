@@ -8,21 +8,21 @@ import numpy as np
 from pydantic import Field
 
 from contrastive.commands.context import Context, DataCommandConfig
-from contrastive.data.decode import skipping
-from contrastive.data.images import find_every_image, find_images
+from contrastive.data.decode import sampled_bounds, skipping
+from contrastive.data.images import find_every_image
 from contrastive.evaluation.streaming import Stream
-from contrastive.files import replacing
+from contrastive.files import writing
 from contrastive.loading import EncoderSource
 from contrastive.reporting.wording import counted
-from contrastive.run import check_free
-from contrastive.settings import ImageSize, Seed, settings, with_suffix
+from contrastive.run import checked_output
+from contrastive.settings import ImageSize, Seed, UserPath, settings, with_suffix
 
 
 @settings
 class EmbedConfig(DataCommandConfig):
-    encoder: Path
+    encoder: UserPath
     """A run folder, timm:NAME for hub weights, or an architecture (small, resnet18), untrained."""
-    out: Annotated[Path, with_suffix(".npz")]
+    out: Annotated[UserPath, with_suffix(".npz")]
     """The file to write, with the arrays paths and features."""
     image_size: ImageSize | None = None
     """Side in pixels that images are resized to. Default: what the encoder was trained at."""
@@ -43,23 +43,29 @@ class EmbedConfig(DataCommandConfig):
 
 def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
-    context, out = Context(config.hardware), config.out.expanduser()
-    context.on_main(lambda: check_free(out, config.overwrite))
+    context = Context(config.hardware)
+    out = context.on_main(lambda: checked_output(config.out, config.overwrite))
     origin = EncoderSource(config.encoder)
-    source = origin.paired(find_images(config.data, config.labels) if config.reduce else find_every_image(config.data))
+    source = origin.paired(config.source() if config.reduce else find_every_image(config.data))
     encoder = origin.load(config.image_size or origin.default_size(source, context.accelerator.device))
     if config.reduce:
         from contrastive.commands import mapping  # Importing scikit-learn takes a second.
 
-        context.on_main(lambda: mapping.check(config.reduce or "", source, out, config.overwrite))
-        images, history = context.load(source, encoder.image_size), origin.provenance().history
+        context.on_main(lambda: mapping.check(config.reduce or "", source, out))
+        scaling = origin.scaling().completed(sampled_bounds(source))
+        images, history = context.load(source, encoder.image_size, scaling), origin.provenance().history
         mapping.map_images(context, encoder, history, images, config.reduce, config.dimensions, config.seed, out)
         return config.out
     stream = Stream(encoder, source, context.accelerator)
     paths: list[str] = []
-    out.parent.mkdir(parents=True, exist_ok=True)
+    folder = out.path.parent
+    folder.mkdir(parents=True, exist_ok=True)
     # The array's header needs the number of readable images, so the rows wait on disk until that is known.
-    with tempfile.TemporaryFile(dir=out.parent) as rows, context.terminal.progress("Embedding") as advance:
+    with (
+        writing(out.path),
+        tempfile.TemporaryFile(dir=folder) as rows,
+        context.terminal.progress("Embedding") as advance,
+    ):
         for names, features in stream.blocks(advance):
             paths += names
             if context.accelerator.is_main_process:
@@ -69,7 +75,7 @@ def embed(config: EmbedConfig) -> Path:
 
         def save() -> None:
             features = np.memmap(rows, np.float32, "r", shape=(len(paths), encoder.width))
-            with replacing(out) as file:
+            with out.open() as file:
                 np.savez(file, paths=np.array(paths), features=features)
 
         context.on_main(save)

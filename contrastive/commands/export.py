@@ -1,25 +1,25 @@
 """Write a run's model for use without this package: whole as ONNX, or its backbone as safetensors."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import safetensors.torch
 
 from contrastive.errors import UserError
-from contrastive.files import write_whole
 from contrastive.models.encoder import SMALL, Encoder
 from contrastive.models.to_onnx import to_onnx
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import Run, check_free
-from contrastive.settings import settings, with_suffix
+from contrastive.run import Run, checked_output
+from contrastive.settings import UserPath, settings, with_suffix
 
 
 @settings
 class ExportConfig:
-    model: Path
+    model: UserPath
     """The run folder."""
-    out: Annotated[Path, with_suffix(".onnx", ".safetensors")]
+    out: Annotated[UserPath, with_suffix(".onnx", ".safetensors")]
     """The file to write: .onnx for the classifier (or the encoder, if there is none), .safetensors for the backbone."""
     overwrite: bool = False
     """Replace that file if it exists."""
@@ -27,13 +27,13 @@ class ExportConfig:
 
 def export(config: ExportConfig) -> Path:
     """Write the file, and say how to use it."""
-    run, out = Run(config.model), config.out.expanduser()
-    check_free(out, config.overwrite)
+    run, out = Run(config.model), config.out
+    file = checked_output(out, config.overwrite)
     if not isinstance(encoder := run.encoder(), Encoder):
         raise UserError(f"{config.model} has a sparse-coding encoder, which runs only in this package")
     content, lines = _whole(run) if out.suffix.lower() == ".onnx" else _backbone(encoder, out)
-    write_whole(out, content)
-    Terminal().say(*lines, f"Exported: {config.out}")
+    file.write(content)
+    Terminal().say(*lines, *encoder.architecture.scaling.describe(), f"Exported: {config.out}")
     return config.out
 
 
@@ -64,6 +64,7 @@ def _backbone(encoder: Encoder, out: Path) -> tuple[bytes, list[str]]:
     loading = ["from safetensors.torch import load_file", *making, f"model.load_state_dict(load_file({out.name!r}))"]
     loading += changes
     metadata = {"architecture": name, "image_size": str(encoder.image_size), "normalisation": normalisation}
+    metadata["scaling"] = json.dumps(asdict(encoder.architecture.scaling))
     content = safetensors.torch.save(
         {key: value.contiguous() for key, value in weights.items()}, metadata | {"loading": "\n".join(loading)}
     )

@@ -1,7 +1,6 @@
 """Reducing images' features to a few dimensions, and drawing them, for `embed --reduce`."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
@@ -14,24 +13,29 @@ from contrastive.errors import UserError
 from contrastive.evaluation.features import extract_features
 from contrastive.evaluation.knn import K
 from contrastive.evaluation.projections import AttentionPCA, AttentionTSNE, require_tsne
-from contrastive.files import replacing, write_whole
+from contrastive.files import Output
 from contrastive.models.interface import ImageEncoder
 from contrastive.reporting.maps import FeatureMap, map_page, map_picture
 from contrastive.reporting.wording import counted, percent
-from contrastive.run import check_free
+from contrastive.run import checked_output
 from contrastive.training.views import AugmentConfig
 
 _TITLES = {"pca": "PCA", "tsne": "t-SNE", "attention-pca": "Attention + PCA", "attention-tsne": "Attention + t-SNE"}
 _FEWEST = 4
 
 
-def check(method: str, source: Source, out: Path, overwrite: bool) -> None:
+def check(method: str, source: Source, out: Output) -> None:
     """Fail before the images are encoded, if a map could not be made or written."""
     if method.endswith("tsne"):
         require_tsne()
-    check_outside(out.with_suffix(".png"), source)
-    for suffix in (".png", ".html"):
-        check_free(out.with_suffix(suffix), overwrite)
+    for file in _drawings(out):
+        check_outside(file.path, source)
+        checked_output(file.path, file.overwrite)
+
+
+def _drawings(out: Output) -> tuple[Output, Output]:
+    """The picture and the page beside the file of features."""
+    return replace(out, path=out.path.with_suffix(".png")), replace(out, path=out.path.with_suffix(".html"))
 
 
 def reducer(method: str, dimensions: int, seed: int = 0) -> AttentionPCA | AttentionTSNE:
@@ -53,7 +57,7 @@ def map_images(
     method: str,
     dimensions: int,
     seed: int,
-    out: Path,
+    out: Output,
 ) -> None:
     """Fit on the training images alone, place the others, and write `out` with a picture and a page beside it."""
     splits, everything = split(images, history), np.arange(len(images.names))
@@ -75,7 +79,7 @@ def map_images(
             views = extract_features(encoder, images, everything[fitted], context.accelerator, advance, augment).float()
 
     def work() -> None:
-        context.terminal.say(f"Fitting {_TITLES[method]} to {counted(fitted.sum(), 'image')}")
+        context.terminal.say(f"Fitting {_TITLES[method]} to {counted(int(fitted.sum()), 'image')}")
         coordinates = np.empty((len(features), dimensions), np.float32)
         coordinates[fitted] = model.fit_transform(features[fitted], images.labels[fitted], views=views)
         if not fitted.all():
@@ -86,12 +90,13 @@ def map_images(
         arrays: dict = {"features": features, "coordinates": coordinates, "labels": labels, "fitted": fitted}
         if model.steps:
             arrays["weights"] = model.feature_weights(features)
-        with replacing(out) as file:
+        with out.open() as file:
             np.savez(file, paths=np.array(images.names), **arrays)
-        write_whole(out.with_suffix(".png"), map_picture(drawn))
-        write_whole(out.with_suffix(".html"), map_page(drawn))
-        context.terminal.say(*notes, f"Coordinates of {counted(len(features), 'image')}: {out}")
-        context.terminal.say(f"Map: {out.with_suffix('.png')}, {out.with_suffix('.html')}")
+        picture, page = _drawings(out)
+        picture.write(map_picture(drawn))
+        page.write(map_page(drawn))
+        context.terminal.say(*notes, f"Coordinates of {counted(len(features), 'image')}: {out.path}")
+        context.terminal.say(f"Map: {picture.path}, {page.path}")
 
     context.on_main(work)
 

@@ -14,30 +14,29 @@ from contrastive import hardware
 from contrastive.classical import keypoints, matching
 from contrastive.data.decode import whole_picture
 from contrastive.errors import UserError
-from contrastive.files import replacing, write_whole
 from contrastive.hardware import HardwareConfig
 from contrastive.loading import load_encoder
 from contrastive.reporting.match_picture import match_picture
 from contrastive.reporting.terminal import Terminal
-from contrastive.run import check_free
-from contrastive.settings import settings
+from contrastive.run import checked_output
+from contrastive.settings import UserPath, settings
 
-_LONGEST_SIDE = 1600
+_LONGEST_SIDE, _MOST_STRETCH = 1600, 100
 _RATIOS = {"sift": 0.8, "sparse": 0.88}
 """Even a true match's sparse codes share only some of their atoms, so its lead over the next is smaller."""
 
 
 @settings
 class MatchConfig:
-    pair: list[Path] = field(default_factory=list)
+    pair: list[UserPath] = field(default_factory=list)
     """The two image files, A and B."""
-    out: Path
+    out: UserPath
     """The folder for match.json and match.png."""
-    homography: Path | None = None
+    homography: UserPath | None = None
     """A text file with the true 3×3 matrix from A to B. It is used only to score the matches."""
     descriptor: Literal["sift", "sparse"] = "sift"
     """SIFT, or SIFT sparse-coded over a dictionary that is learnt from the two images."""
-    encoder: Path | None = None
+    encoder: UserPath | None = None
     """Describe each keypoint by this encoder's feature map of its patch instead: a run folder or timm:NAME."""
     keypoints: Annotated[int, Field(ge=20, le=20_000)] = 6000
     """The most keypoints in each image."""
@@ -69,11 +68,13 @@ class MatchResult:
 
 def match(config: MatchConfig) -> MatchResult:
     """Write the verified matches and a picture of them. Images with nothing in common give no matches."""
-    out, device = config.out.expanduser(), hardware.start(config.hardware).device
-    for name in ("match.json", "match.png"):
-        check_free(out / name, config.overwrite)
-    truth = _read_homography(config.homography.expanduser()) if config.homography else None
-    pictures, scales = zip(*(whole_picture(file.expanduser(), _LONGEST_SIDE) for file in config.pair), strict=True)
+    device = hardware.start(config.hardware).device
+    table, drawing = (checked_output(config.out / name, config.overwrite) for name in ("match.json", "match.png"))
+    truth = _read_homography(config.homography) if config.homography else None
+    pictures, scales = zip(*(whole_picture(file, _LONGEST_SIDE) for file in config.pair), strict=True)
+    for path, picture in zip(config.pair, pictures, strict=True):
+        if max(picture.size) > _MOST_STRETCH * min(picture.size):
+            raise UserError(f"{path} is too narrow to match: one side may be at most {_MOST_STRETCH} times the other")
     images = [torch.tensor(np.asarray(picture), device=device).permute(2, 0, 1) / 255 for picture in pictures]
     frames = [keypoints.detect(image, config.keypoints) for image in images]
     candidates = np.empty((0, 4))
@@ -104,9 +105,9 @@ def match(config: MatchConfig) -> MatchResult:
         homography=None if homography is None else (second @ homography @ np.linalg.inv(first)).tolist(),
         points=in_files(points).round(2).tolist(),
     )
-    with replacing(out / "match.png") as file:
+    with drawing.open() as file:
         match_picture(pictures, points, right(points), homography).save(file, "png", compress_level=1)
-    write_whole(out / "match.json", json.dumps(asdict(result)) + "\n")
+    table.write(json.dumps(asdict(result)) + "\n")
     Terminal().say(
         "Keypoints: {:,} in A, {:,} in B".format(*result.keypoints),
         _counted("Matches before verification", result.candidates, result.correct_candidates),
@@ -122,7 +123,7 @@ def _described(config: MatchConfig, images: list[Tensor], frames: list[Tensor]) 
         if encoder.architecture.depth:
             raise UserError(f"{config.encoder} needs depth, which match does not read")
         return keypoints.centred(*(keypoints.encoded(encoder, *each) for each in zip(images, frames, strict=True)))
-    first, second = map(keypoints.sift, images, frames)
+    first, second = map(keypoints.sift, images, frames, strict=True)
     return keypoints.sparse_coded(first, second) if config.descriptor == "sparse" else (first, second)
 
 

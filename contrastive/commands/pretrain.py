@@ -4,12 +4,10 @@ from dataclasses import field
 
 from pydantic import NonNegativeInt
 
-from contrastive import hardware
 from contrastive.commands.probe_stage import HeadRecipe, ProbeStage
 from contrastive.commands.training_config import TrainingConfig
 from contrastive.commands.training_run import TrainingResult, TrainingRun
 from contrastive.evaluation.multi_label import HeadKind
-from contrastive.models.encoder import Encoder
 from contrastive.settings import settings
 from contrastive.training.losses import LossConfig
 from contrastive.training.twins import TwinConfig, TwinObjective
@@ -40,6 +38,6 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
         if not stage:
             say("Next: " + config.probe_command(job.source, job.splits, job.run))
             return TrainingResult(folder)
-        with hardware.seeded(config.seed):
-            untrained = Encoder(job.encoder.architecture)
-        return job.reported(stage.carry_out(job.run, job.tracker, job.config.augment, untrained))
+        before, augment = stage.for_weights_of(job.origin), job.config.augment
+        start = before.start(job.origin, before.features(job.starting_encoder, augment, "Probing the starting weights"))
+        return job.reported(stage.carry_out(job.run, job.tracker, augment, start), start)

@@ -1,26 +1,24 @@
 """Train a classifier, for one label an image or several, on a frozen encoder."""
 
 from dataclasses import field, replace
-from pathlib import Path
 
 from pydantic import NonNegativeInt
 
 from contrastive.commands.context import Context, LearningConfig, command_line, plain
 from contrastive.commands.probe_stage import HeadRecipe, ProbeStage
-from contrastive.data.images import find_images
 from contrastive.errors import UserError
 from contrastive.evaluation.multi_label import GraphConfig, HeadKind, MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult
 from contrastive.loading import EncoderSource
-from contrastive.settings import ImageSize, Seed, settings
+from contrastive.settings import ImageSize, Seed, UserPath, settings
 from contrastive.training.views import AugmentConfig
 
 
 @settings
 class ProbeConfig(LearningConfig):
-    encoder: Path
+    encoder: UserPath
     """A run folder, timm:NAME for hub weights, or an architecture (small, resnet18), untrained."""
-    out: Path | None = None
+    out: UserPath | None = None
     """The run folder to write; it may be the encoder's own. Default: a new one under runs/."""
     head: HeadKind | None = None
     """linear or, for multi-label data, gat or gcn. Default: linear; for multi-label data gat, if BERT can be had."""
@@ -39,17 +37,16 @@ def probe(config: ProbeConfig) -> ProbeResult | MultiLabelResult:
     """Fit a head, score it on the test images, and write a run folder with the classifier."""
     context = Context(config.hardware)
     origin = EncoderSource(config.encoder)
-    source = origin.paired(find_images(config.data, config.labels))
+    source = origin.paired(config.source())
     size = config.image_size or origin.default_size(source, context.accelerator.device)
     encoder, provenance = origin.load(size, config.seed), origin.provenance()
-    images = context.load(source, size)
-    splits = config.splits(images, provenance.history)
-    if config.views is None and not (provenance.augmentations or origin.untrained):
-        config = replace(config, views=0)
-    stage = ProbeStage(context, images, splits, HeadRecipe(config.views, config.head, config.seed, config.graph))
+    images, splits = context.load_and_split(config, source, size, provenance.history, origin.scaling())
+    encoder.architecture = replace(encoder.architecture, scaling=images.decoded.scaling)
+    recipe = HeadRecipe(config.views, config.head, config.seed, config.graph).for_weights_of(origin)
+    stage = ProbeStage(context, images, splits, recipe)
 
     with context.holding(config.out, f"{source.name}-probe") as run:
-        config = replace(config.pinned(source), out=run.folder, image_size=size, head=stage.kind)
+        config = replace(config.pinned(source), out=run.folder, image_size=size, head=stage.kind, views=recipe.views)
         in_place = origin.is_run(run)
 
         def prepare() -> None:
@@ -58,6 +55,7 @@ def probe(config: ProbeConfig) -> ProbeResult | MultiLabelResult:
             run.clear(config.overwrite, head_only=in_place)
             if in_place:
                 run.save_config(plain(config), of_later_probe=True)
+                run.amend(encoder.architecture, provenance.augmentations)
             else:
                 run.begin(plain(config), encoder.architecture, provenance)
                 run.save_encoder(encoder)
@@ -65,6 +63,7 @@ def probe(config: ProbeConfig) -> ProbeResult | MultiLabelResult:
                     run.log(row)
 
         context.on_main(prepare)
+        context.list_copies(run, images, splits)
         with context.tracking(config.wandb, run.folder, config) as tracker:
             result = stage.carry_out(run, tracker, config.augment)
     context.terminal.say(f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder))

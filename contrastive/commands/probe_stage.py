@@ -1,8 +1,9 @@
 """Fitting, storing and showing a run's head, for `probe` and for the stage of `pretrain` that follows training."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +16,9 @@ from contrastive.evaluation import multi_label
 from contrastive.evaluation.multi_label import GraphConfig, HeadKind, MultiLabelResult
 from contrastive.evaluation.multi_label_fit import MultiLabelFit
 from contrastive.evaluation.probe import LabelledFeatures, ProbeResult, probe_classes
+from contrastive.evaluation.ranking import scorable
+from contrastive.evaluation.statistics import paired_gain
+from contrastive.loading import EncoderSource
 from contrastive.models.classifier import Classifier
 from contrastive.models.interface import ImageEncoder
 from contrastive.models.label_graph import GraphHead
@@ -23,8 +27,6 @@ from contrastive.reporting.tracking import Tracker
 from contrastive.reporting.wording import shortened
 from contrastive.run import Run
 from contrastive.training.views import AugmentConfig
-
-R = TypeVar("R", ProbeResult, MultiLabelResult)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,35 @@ class HeadRecipe:
     kind: HeadKind | None
     seed: int
     graph: GraphConfig = field(default_factory=GraphConfig)
+
+    def for_weights_of(self, origin: EncoderSource) -> HeadRecipe:
+        return replace(self, views=0) if self.views is None and not origin.suits_views() else self
+
+    def augmentations(self, augment: AugmentConfig) -> list[str]:
+        """The names of those that the head is fitted with."""
+        return [name for name in augment.in_use() if self.views != 0 and name != "crop"]
+
+
+@dataclass(frozen=True)
+class Start:
+    """A probe on the weights that training began with, and its `credit` for each test image."""
+
+    origin: EncoderSource
+    classifier: Classifier
+    credit: np.ndarray
+    scores: ProbeResult | MultiLabelResult
+
+    def compared_with[R: (ProbeResult, MultiLabelResult)](self, result: R, credit: np.ndarray) -> R:
+        """The trained model's `result`, with this score and the gain over it."""
+        measure = "accuracy" if isinstance(result, ProbeResult) else "mean_average_precision"
+        score = float(self.credit.mean())
+        figures: dict[str, Any] = {
+            "starting_weights": self.origin.describe(),
+            f"starting_{measure}": score,
+            f"untrained_{measure}": score if self.origin.untrained else None,
+            "gain_over_start": paired_gain(credit, self.credit),
+        }
+        return replace(result, **figures)
 
 
 class ProbeStage:
@@ -47,46 +78,55 @@ class ProbeStage:
         if images.targets is None and self.kind != "linear":
             raise UserError(f"--head {self.kind} needs multi-label data, but each image of {images.name} has one label")
         if images.targets is not None:
-            tested = (images.targets_among(self.classes, splits.test) == 1).any(axis=0)
+            tested = scorable(images.targets_among(self.classes, splits.test))
             self._mention("Left out, as no training image has them", sorted({*images.classes} - {*self.classes}))
-            self._mention("Not scored, as no test image has them", np.array(self.classes)[~tested].tolist())
+            self._mention(
+                "Not scored, as no test image has them, or none lacks them", np.array(self.classes)[~tested].tolist()
+            )
         if self.kind != "linear":
             self.names = self._embedded_names()
 
     def carry_out(
-        self, run: Run, tracker: Tracker, augment: AugmentConfig, untrained: ImageEncoder | None = None
+        self, run: Run, tracker: Tracker, augment: AugmentConfig, start: Start | None = None
     ) -> ProbeResult | MultiLabelResult:
-        """Probe the run's encoder, and the `untrained` one beside it; store and show the result."""
-        used = [name for name in augment.in_use() if self.recipe.views != 0 and name != "crop"]
-        baseline = self._baseline(untrained, augment) if untrained else None
-        features = self._features(run.encoder(), augment, "Probing")
+        """Probe the run's encoder; store and show the result, beside that of the `start`."""
+        used = self.recipe.augmentations(augment)
+        features = self.features(run.encoder(), augment, "Probing")
         if self.images.targets is None:
             fit = features.fit()
-            result = replace(features.scores(fit), untrained_accuracy=baseline, few_labels=features.few_labels())
-            return store(
-                self.context, run, tracker, features, Classifier(features.encoder, fit.head, self.classes), result, used
-            )
+            result = replace(features.scores(fit), few_labels=features.few_labels())
+            classifier = Classifier(features.encoder, fit.head, self.classes)
+            return store(self.context, run, tracker, features, classifier, result, used, start)
 
         fitted, scores = self._multi_label(features)
         classifier = Classifier(features.encoder, fitted.head, self.classes, fitted.thresholds)
-        scores = replace(scores, untrained_mean_average_precision=baseline)
-        scores = store(self.context, run, tracker, features, classifier, scores, used)
+        scores = store(self.context, run, tracker, features, classifier, scores, used, start)
         if isinstance(head := fitted.maker, GraphHead):
             self.context.on_main(lambda: self._save_graph(run, head))
         return scores
 
-    def _features(self, encoder: ImageEncoder, augment: AugmentConfig, title: str) -> LabelledFeatures:
+    def features(self, encoder: ImageEncoder, augment: AugmentConfig, title: str) -> LabelledFeatures:
         with self.context.terminal.progress(title) as advance:
             features = LabelledFeatures(encoder, self.images, self.splits, self.context.accelerator, advance)
         with self.context.terminal.progress("Encoding views") as advance:
             features.add_views(augment.for_head(self.images.size), self.recipe.views, advance)
         return features
 
-    def _baseline(self, untrained: ImageEncoder, augment: AugmentConfig) -> float:
-        features = self._features(untrained, augment, "Probing the untrained encoder")
+    def for_weights_of(self, origin: EncoderSource) -> ProbeStage:
+        """This stage as `probe` would run it on the weights that `origin` names."""
+        stage = copy.copy(self)
+        stage.recipe = self.recipe.for_weights_of(origin)
+        return stage
+
+    def start(self, origin: EncoderSource, features: LabelledFeatures) -> Start:
+        """The probe of the weights that training began with."""
         if self.images.targets is None:
-            return features.accuracy(features.fit().head)
-        return self._multi_label(features)[1].mean_average_precision
+            fit = features.fit()
+            classifier, scores = Classifier(features.encoder, fit.head, self.classes), features.scores(fit)
+            return Start(origin, classifier, features.credit(fit.head), scores)
+        fitted, multi_scores = self._multi_label(features)
+        classifier = Classifier(features.encoder, fitted.head, self.classes, fitted.thresholds)
+        return Start(origin, classifier, features.credit(fitted.head), multi_scores)
 
     def _multi_label(self, features: LabelledFeatures) -> tuple[MultiLabelFit, MultiLabelResult]:
         make = multi_label.head_maker(self.kind, features, self.names, self.recipe.graph)
@@ -121,7 +161,7 @@ class ProbeStage:
             self.context.terminal.say(f"{fact}: {shortened(labels)}")
 
 
-def store(
+def store[R: (ProbeResult, MultiLabelResult)](
     context: Context,
     run: Run,
     tracker: Tracker,
@@ -129,11 +169,14 @@ def store(
     classifier: Classifier,
     result: R,
     augmentations: Sequence[str] = (),
+    start: Start | None = None,
 ) -> R:
     """Store a head with its scores and the images behind it, and show the scores."""
     identities, splits = features.images.identities, features.splits
     history, test = run.provenance().history, identities[splits.test]
-    result = replace(result, test_images_pretrained_on=int(np.isin(test, history.pretrained).sum()))
+    pretrained_on = features.images.known_from(history.pretrained)[splits.test]
+    result = replace(result, test_images_pretrained_on=int(pretrained_on.sum()))
+    result = start.compared_with(result, features.credit(classifier.head)) if start else result
 
     def save() -> None:
         fitted = identities[np.union1d(splits.train, splits.validation)]

@@ -1,19 +1,17 @@
 """The settings that `pretrain` and `finetune` share, and the defaults that follow from the data and the hardware."""
 
 from dataclasses import field, replace
-from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from accelerate import Accelerator
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch.utils._triton import has_triton
 
 from contrastive.commands.context import LearningConfig
-from contrastive.commands.report_plan import ReportConfig
+from contrastive.commands.report_config import ReportConfig
 from contrastive.data import demo
 from contrastive.errors import UserError
 from contrastive.models.interface import Pooling
-from contrastive.settings import ImageSize, Seed, settings
+from contrastive.settings import ImageSize, Seed, UserPath, settings
 from contrastive.training.optimizers import OptimizerConfig
 from contrastive.training.views import AugmentConfig
 
@@ -30,9 +28,9 @@ class ModelConfig:
 
 @settings
 class TrainingConfig(LearningConfig):
-    out: Path | None = None
+    out: UserPath | None = None
     """The run folder. Default: a new one under runs/."""
-    encoder: Path | None = None
+    encoder: UserPath | None = None
     """An architecture (small, resnet18, any timm CNN), timm:NAME for hub weights, or a run to go on from.
     Default: small on a CPU, resnet18 on a GPU."""
     epochs: PositiveInt | PositiveFloat | None = None
@@ -70,10 +68,9 @@ class TrainingConfig(LearningConfig):
             raise ValueError("resume needs out, the folder of the run to go on with")
 
 
-C = TypeVar("C", bound=TrainingConfig)
-
-
-def with_defaults(config: C, count: int, from_hub: bool, supervised: bool, accelerator: Accelerator) -> C:
+def with_defaults[C: TrainingConfig](
+    config: C, count: int, from_hub: bool, supervised: bool, accelerator: Accelerator
+) -> C:
     """Fill in the length, the batch size and the rates, for `count` images at a known `config.image_size`."""
     size = config.image_size
     assert size is not None
@@ -88,7 +85,7 @@ def with_defaults(config: C, count: int, from_hub: bool, supervised: bool, accel
     if not (config.epochs or config.minutes):
         minutes = 1 if str(config.data) == demo.NAME else 10
         config = replace(config, epochs=200) if count < _FEW_IMAGES else replace(config, minutes=minutes)
-    worth_compiling = accelerator.device.type == "cuda" and (config.minutes or 3) >= 3 and has_triton()
+    worth_compiling = accelerator.device.type == "cuda" and (config.minutes or 3) >= 3
     return replace(
         config,
         batch_size=batch_size,

@@ -1,29 +1,32 @@
 """What `pretrain` and `finetune` share: from settings to a trained encoder in a run folder, and its report."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from contrastive import hardware
 from contrastive.commands.context import Context, plain
+from contrastive.commands.probe_stage import Start
+from contrastive.commands.report_inputs import ModelFacts, ReportInputs
 from contrastive.commands.report_plan import Candidate, ReportPlan
-from contrastive.commands.training_config import C, with_defaults
+from contrastive.commands.training_config import TrainingConfig, with_defaults
 from contrastive.data.batches import Batches
-from contrastive.data.images import find_images
 from contrastive.data.splits import History
 from contrastive.errors import UserError
 from contrastive.evaluation.multi_label import MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult, probe_classes, validation_knn
 from contrastive.evaluation.robustness import RobustnessResult
+from contrastive.evaluation.subject import Subject
 from contrastive.loading import EncoderSource
 from contrastive.reporting.wording import counted, shortened
-from contrastive.run import Provenance
+from contrastive.run import Provenance, Run
 from contrastive.settings import differences
 from contrastive.training.clock import Length
 from contrastive.training.loop import Hooks, Trainer
@@ -41,7 +44,7 @@ FREE_TO_CHANGE = (
     "wandb",
 )
 """Settings that say how a run is carried out, not what it learns or measures."""
-_FREE_ON_RESUMING = (*FREE_TO_CHANGE, "data", "labels", "evaluate", "probe_views", "head", "report")
+_FREE_ON_RESUMING = (*FREE_TO_CHANGE, "data", "labels", "task", "evaluate", "probe_views", "head", "report")
 """The data is compared by content."""
 _FEW_STEPS = 30
 
@@ -55,37 +58,50 @@ class TrainingResult:
     robustness: RobustnessResult | None = None
 
 
-class TrainingRun(Generic[C]):
+class TrainingRun[C: TrainingConfig]:
     """A run whose encoder and images have been found and checked."""
 
     def __init__(self, config: C) -> None:
         self.context = Context(config.hardware)
         device = self.context.accelerator.device
-        self.source = find_images(config.data, config.labels)
+        self.source = config.source()
         self.origin = EncoderSource(config.encoder) if config.encoder else EncoderSource.default(device)
         size = config.image_size or self.origin.training_size(self.source, device)
         self.encoder = self.origin.network(size, config.seed, config.model.attention, config.model.pooling)
         self.inherited = self.origin.provenance()
-        self.images = self.context.load(self.source, size)
-        self.splits = config.splits(self.images, self.inherited.history)
-        self.evaluate = config.evaluate and len(self.splits.train) > 0
-        if self.evaluate:
-            probe_classes(self.images, self.splits)
-            config.report.check(self.images, self.splits.test)
+        history, earlier = self.inherited.history, Run(config.out) if config.resume and config.out else None
+        self.resumed = earlier if earlier and earlier.has_checkpoint() else None
+        scaling = self.resumed.architecture().scaling if self.resumed else self.origin.scaling()
+        if self.resumed and self.resumed.format() == 1:  # Its split knew no near copies, so it cannot be drawn again.
+            history = replace(history, held_out=self.resumed.provenance().history.held_out)
+        self.images, self.splits = self.context.load_and_split(config, self.source, size, history, scaling)
+        self.encoder.architecture = replace(self.encoder.architecture, scaling=self.images.decoded.scaling)
+        self.starting_encoder = copy.deepcopy(self.encoder)
         self.config = replace(config.pinned(self.source), encoder=Path(self.origin.name), image_size=size)
+        self.evaluate = config.evaluate and len(self.splits.train) > 0
+        if self.evaluate:  # Fail now, not after hours of training, if the report could not be made.
+            identities = self.images.identities
+            fitted = identities[np.union1d(self.splits.train, self.splits.validation)]
+            self._report_inputs(replace(history, fitted=fitted, held_out=identities[self.splits.test]))
 
     @contextmanager
     def trained(
-        self, title: str, objective: Callable[[int], Objective], numbers: np.ndarray, labels: np.ndarray | None = None
+        self, title: str, objective: Callable[[int], Objective], numbers: np.ndarray, classes: list[str] | None = None
     ) -> Iterator[None]:
-        """Train on some images, with their `labels` if given, and keep `run` and `tracker` open for the block.
+        """Train on some images, with their labels if `classes` are given; keep `run` and `tracker` open for the block.
 
         Args:
             objective: Builds the objective for a chunk size.
         """
         context, identities, inherited = self.context, self.images.identities, self.inherited
+        numbers = self._as_stored(numbers, classes is not None)
+        labels = self.images.labels_among(classes, numbers) if classes else None
         from_hub = self.encoder.architecture.from_hub
-        self.config = with_defaults(self.config, len(numbers), from_hub, labels is not None, context.accelerator)
+        asked, self.config = (
+            self.config.compile,
+            with_defaults(self.config, len(numbers), from_hub, labels is not None, context.accelerator),
+        )
+        self._check_compiling(asked)
         history = History(
             pretrained=np.union1d(inherited.history.pretrained, identities[numbers]),
             supervised=np.union1d(inherited.history.supervised, identities[numbers[:0] if labels is None else numbers]),
@@ -98,20 +114,50 @@ class TrainingRun(Generic[C]):
             self.config = replace(self.config, out=self.run.folder)
             context.on_main(lambda: self._prepare(Provenance(augmentations, history)))
             context.terminal.say(*self._choices(len(numbers)))
+            context.list_copies(self.run, self.images, self.splits)
             with context.tracking(self.config.wandb, self.run.folder, self.config) as self.tracker:
                 self._train(title, objective, numbers, labels)
                 yield
 
-    def reported(self, probe: ProbeResult | MultiLabelResult) -> TrainingResult:
-        """Report on the robustness of the run's classifier."""
-        plan = ReportPlan(self.context, self.config.report, Candidate.of_run(self.run, self.context), self.source)
+    def reported(self, probe: ProbeResult | MultiLabelResult, start: Start) -> TrainingResult:
+        """Report on the robustness of the run's classifier, beside that of the `start`."""
+        context, before = self.context, start.classifier
+        candidate = Candidate.of_run(self.run, context)
+        subject = Subject(before, before.classes, before.image_size, context.accelerator)
+        inputs = self._report_inputs(candidate.provenance.history)
+        plan = ReportPlan(context, self.config.report, inputs, candidate, Candidate(start.origin.describe(), subject))
         return TrainingResult(self.run.folder, probe, plan.carry_out(self.run.report, self.tracker))
+
+    def _report_inputs(self, history: History) -> ReportInputs:
+        images = self.images
+        classes, multi_label = probe_classes(images, self.splits), images.targets is not None
+        model = ModelFacts(classes, multi_label, images.size, history, images.decoded.scaling, None, lambda: images)
+        return ReportInputs(self.context, self.config.report, model, self.source)
+
+    def _as_stored(self, numbers: np.ndarray, supervised: bool) -> np.ndarray:
+        """The images to train on. A resumed run of format 1 keeps those that are now known to be near copies."""
+        if not (self.resumed and self.resumed.format() == 1):
+            return numbers
+        images, history = self.images, self.resumed.provenance().history
+        trained = np.isin(images.identities, history.supervised if supervised else history.pretrained)
+        trained &= (images.parts == "train") & (self.splits.given | ~np.isin(images.identities, history.held_out))
+        return (
+            np.flatnonzero(trained & (images.labels >= 0)) if supervised else np.union1d(numbers, trained.nonzero()[0])
+        )
+
+    def _check_compiling(self, asked: bool | None) -> None:
+        """Where compiling fails, go on without it, unless it was asked for."""
+        if self.config.compile and (cause := hardware.compile_failure(self.context.accelerator)):
+            if asked:
+                raise UserError(f"cannot compile here, so add --no-compile: {cause}")
+            self.context.terminal.say(f"Not compiling, which would be faster: {cause}")
+            self.config = replace(self.config, compile=False)
 
     def _prepare(self, provenance: Provenance) -> None:
         """Start the run folder, or make sure that it holds the start of this very run."""
         run, config = self.run, self.config
-        stored = plain(replace(config, resume=False, overwrite=False))
-        if not (config.resume and run.has_checkpoint()):
+        stored = plain(config)
+        if not self.resumed:
             run.clear(config.overwrite)
             run.begin(stored, self.encoder.architecture, provenance)
             return
@@ -125,6 +171,7 @@ class TrainingRun(Generic[C]):
             )
         if config.evaluate and run.has_later_probe() and not config.overwrite:
             raise UserError(f"{run.folder} is finished and has been probed since; add --overwrite to probe it again")
+        run.check_room_for_head(config.overwrite)
 
     def _choices(self, count: int) -> list[str]:
         config, images, splits = self.config, self.images, self.splits
@@ -176,8 +223,9 @@ class TrainingRun(Generic[C]):
                 self.tracker.log_metrics(row)
         elif config.resume:
             terminal.say(f"No checkpoint in {run.folder}: starting afresh")
-        if config.compile:
-            self.objective.compile_parts()
+        if config.compile and trainer.progress(length) < 1:
+            terminal.say("Compiling")
+            terminal.say(f"Compiled in {trainer.compile(batches):.0f} s")
 
         with terminal.progress(title) as advance:
             hooks = Hooks(

@@ -1,109 +1,175 @@
-"""Decoding a source once, into a memory-mapped file that all processes on the machine share."""
+"""Decoding a source once, into memory-mapped files that all processes on the machine share.
+
+An entry is a folder for one source, size and scaling. Its files have a row for each version of an image that has been
+decoded, so a changed image adds one row. The index is written last, and rows that it does not list count for nothing.
+"""
 
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import xxhash
 from filelock import FileLock
 
-from contrastive.data.decode import decode_many, reads_heic
+from contrastive.data import cache_space
+from contrastive.data.decode import THUMBNAIL, decode_many, reads_heic
 from contrastive.data.source import Source
+from contrastive.errors import UserError
+from contrastive.files import Output, reading, writing
+from contrastive.hardware import machine_threads
+from contrastive.scaling import Scaling
 
-_FORMAT = 2
+_FORMAT = 3
 _BLOCK = 256
+_INDEX = "index.npz"
+
+type Index = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Decoded:
-    """A source's images at one size.
+    """A source's images at one size. Arrays have an element for each of its entries.
 
     Attributes:
-        identities: For each entry, a number that only exact copies share (uint64).
+        identities: A number that only exact copies share (uint64).
+        bounds: What `scaling.bounds_of` gives (N, 3), or NaN for an 8-bit image.
         unreadable: Why an entry could not be decoded, by its number.
-        read: The uint8 pixels (n, 3, size, size) of some entries' numbers.
     """
 
+    source: Source
+    size: int
+    scaling: Scaling
+    folder: Path
     identities: np.ndarray
+    bounds: np.ndarray
     unreadable: dict[int, str]
-    read: Callable[[np.ndarray], np.ndarray]
+    _rows: np.ndarray
+    _mapped: dict[int, np.ndarray]
+
+    def read(self, numbers: np.ndarray, size: int) -> np.ndarray:
+        """The uint8 pixels (n, 3, size, size) of some entries. Those of a size that is not stored are decoded now."""
+        if size in self._mapped:
+            return np.asarray(self._mapped[size][self._rows[numbers]])
+        return decode_many(self.source, numbers.tolist(), size, self.scaling).pixels
+
+    def remembered(self, name: str, key: bytes, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """An array that follows from the images, computed once for as long as `key` stays the same."""
+        file, digest = self.folder / f"{name}.npz", xxhash.xxh3_128_hexdigest(key)
+        with FileLock(self.folder.with_suffix(".lock")):
+            with suppress(UserError), reading(file), file.open("rb") as stored, np.load(stored) as arrays:
+                return arrays[digest]
+            array = compute()
+            with Output(file, overwrite=True).open() as written:
+                np.savez(written, allow_pickle=False, **{digest: array})
+            return array
 
 
-def cache_folder() -> Path:
-    """Where decoded images and downloads are kept."""
-    return Path(os.environ.get("CONTRASTIVE_CACHE") or platformdirs.user_cache_dir("robust-contrastive"))
+def decode_once(source: Source, size: int, scaling: Scaling, progress: Callable[[float], None] | None) -> Decoded:
+    """The source at `size` and as thumbnails. Only images that the cache lacks are decoded."""
+    key = xxhash.xxh64_hexdigest(os.fsencode(source.origin) + repr((scaling, reads_heic(), THUMBNAIL)).encode())
+    folder = cache_space.entries_folder() / f"{key}-{size}-{_FORMAT}"
+    with writing(folder), FileLock(folder.with_suffix(".lock")):
+        folder.mkdir(exist_ok=True)
+        index = _read_index(folder)
+        if not np.isin(source.versions, index["versions"]).all():
+            index = _update(folder, index, source, size, scaling, progress)
+        order = np.argsort(index["versions"])
+        rows = order[np.searchsorted(index["versions"], source.versions, sorter=order)]
+        causes = dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
+        unreadable = {int(n): causes[rows[n]] for n in np.flatnonzero(np.isin(rows, index["unreadable"]))}
+        identities, bounds = index["identities"][rows], index["bounds"][rows]
+        decoded = Decoded(source, size, scaling, folder, identities, bounds, unreadable, rows, _map(folder, index))
+        cache_space.mark_in_use(folder, decoded)
+        return decoded
 
 
-def decode_once(source: Source, size: int, progress: Callable[[float], None] | None = None) -> Decoded:
-    """The source at `size`, from the cache if that is current. Only images that it lacks are decoded.
-
-    Where the pixels would take more than half of the free disk, they are decoded anew on each read.
-    """
-    folder = cache_folder() / "decoded" / f"{xxhash.xxh64_hexdigest(os.fsencode(source.origin))}-{size}-{_FORMAT}"
-    folder.mkdir(parents=True, exist_ok=True)
-    index_file = folder / f"{source.stamp}{'-heic' * reads_heic()}.npz"
-    with FileLock(folder.with_suffix(".lock")):
-        if not index_file.exists():
-            _build(source, size, index_file, progress)
-        index, mapped = _open(index_file, size)
-
-    def read(numbers: np.ndarray) -> np.ndarray:
-        return decode_many(source, numbers.tolist(), size)[0] if mapped is None else np.asarray(mapped[numbers])
-
-    return Decoded(
-        index["identities"], dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True)), read
-    )
+def _empty_index(sizes: list[int]) -> Index:
+    return {
+        "sizes": np.array(sizes, int),
+        "versions": np.empty(0, np.uint64),
+        "identities": np.empty(0, np.uint64),
+        "bounds": np.empty((0, 3)),
+        "unreadable": np.empty(0, int),
+        "causes": np.empty(0, np.str_),
+    }
 
 
-def _open(index_file: Path, size: int) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-    with np.load(index_file) as arrays:
-        index = dict(arrays)
-    pixel_file, shape = index_file.with_suffix(".pixels"), (len(index["versions"]), 3, size, size)
-    return index, np.memmap(pixel_file, np.uint8, "r", shape=shape) if pixel_file.exists() else None
+def _read_index(folder: Path) -> Index:
+    """The entry's index; an empty one if it is missing, or if it or a file of pixels has been damaged."""
+    with suppress(UserError), reading(folder / _INDEX), (folder / _INDEX).open("rb") as file, np.load(file) as arrays:
+        index = {name: arrays[name] for name in _empty_index([])}
+        _map(folder, index)
+        return index
+    return _empty_index([])
 
 
-def _build(source: Source, size: int, index_file: Path, progress: Callable[[float], None] | None) -> None:
-    """The index appears last and whole, so an interrupted build is never taken for a finished one."""
-    folder, count = index_file.parent, len(source.entries)
-    earlier = next(folder.glob("*.npz"), None)
-    index, old_pixels = _open(earlier, size) if earlier else ({}, None)
-    rows: dict[int, int] = {}
-    if old_pixels is not None:
-        readable = np.delete(np.arange(len(old_pixels)), index["unreadable"])
-        rows = dict(zip(index["versions"][readable].tolist(), readable.tolist(), strict=True))
-    _keep_only(folder, earlier)
-    fits = count * 3 * size**2 < shutil.disk_usage(folder).free / 2
-    identities = np.zeros(count, np.uint64)
-    unreadable: dict[int, str] = {}
-    with index_file.with_suffix(".pixels").open("wb") if fits else nullcontext() as file:
-        for first in range(0, count, _BLOCK):
-            numbers = np.arange(first, min(first + _BLOCK, count))
-            old = np.array([rows.get(version, -1) for version in source.versions[numbers].tolist()])
-            pixels, new = np.empty((len(numbers), 3, size, size), np.uint8), old < 0
-            pixels[new], identities[numbers[new]], faults = decode_many(source, numbers[new].tolist(), size)
-            if old_pixels is not None:
-                pixels[~new], identities[numbers[~new]] = old_pixels[old[~new]], index["identities"][old[~new]]
-            unreadable |= faults
-            if file:
-                file.write(pixels.data)
+def _pixel_file(folder: Path, size: int) -> Path:
+    return folder / f"{size}.pixels"
+
+
+def _map(folder: Path, index: Index) -> dict[int, np.ndarray]:
+    return {
+        size: np.memmap(_pixel_file(folder, size), np.uint8, "r", shape=(len(index["versions"]), 3, size, size))
+        for size in index["sizes"].tolist()
+    }
+
+
+def _update(
+    folder: Path, index: Index, source: Source, size: int, scaling: Scaling, progress: Callable[[float], None] | None
+) -> Index:
+    """Add the images that the index lacks."""
+    sizes = _sizes_that_fit(folder, len(source.entries), size)
+    current = np.isin(index["versions"], source.versions)
+    if sizes != index["sizes"].tolist() or not current.any():
+        for path in folder.iterdir():  # A process that has one mapped goes on reading it.
+            path.unlink()
+        index = _empty_index(sizes)
+    elif current.mean() < 0.5:
+        index = _compacted(folder, index, np.flatnonzero(current))
+    versions, first = np.unique(source.versions, return_index=True)
+    missing = np.sort(first[~np.isin(versions, index["versions"])])
+    parts, causes = [index], dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
+    with ExitStack() as stack:
+        files = {each: stack.enter_context(_pixel_file(folder, each).open("ab")) for each in sizes}
+        for each, file in files.items():
+            file.truncate(len(index["versions"]) * 3 * each**2)
+        for start in range(0, len(missing), _BLOCK):
+            numbers = missing[start : start + _BLOCK].tolist()
+            block = decode_many(source, numbers, size, scaling, machine_threads(), thumbnails=True)
+            for each, file in files.items():
+                file.write((block.pixels if each == size else block.thumbnails).data)
+            rows = enumerate(numbers, len(index["versions"]) + start)
+            causes |= {row: block.faults[number] for row, number in rows if number in block.faults}
+            parts.append({"versions": source.versions[numbers], "identities": block.identities, "bounds": block.bounds})
             if progress:
-                progress((numbers[-1] + 1) / count)
-    del old_pixels
-    unfinished = index_file.with_suffix(".unfinished")
-    with unfinished.open("wb") as file:
-        faulty, causes = np.array(list(unreadable), np.int64), np.array(list(unreadable.values()), np.str_)
-        np.savez(file, versions=source.versions, identities=identities, unreadable=faulty, causes=causes)
-    unfinished.replace(index_file)
-    _keep_only(folder, index_file)
+                progress((start + len(numbers)) / len(missing))
+    index |= {name: np.concatenate([part[name] for part in parts]) for name in ("versions", "identities", "bounds")}
+    index |= {"unreadable": np.array(list(causes), int), "causes": np.array(list(causes.values()), np.str_)}
+    with Output(folder / _INDEX, overwrite=True).open() as written:
+        np.savez(written, allow_pickle=False, **index)
+    return index
 
 
-def _keep_only(folder: Path, index_file: Path | None) -> None:
-    """Delete all other builds, their indexes first. A process that has one mapped goes on reading it."""
-    for file in sorted(folder.iterdir()):
-        if not (index_file and file.stem == index_file.stem):
-            file.unlink()
+def _sizes_that_fit(folder: Path, count: int, size: int) -> list[int]:
+    """The sizes to store, thumbnails first, in at most half of the free disk. The rest are decoded on each read."""
+    sizes = list(dict.fromkeys([THUMBNAIL, size]))
+    needed = np.cumsum([count * 3 * each**2 for each in sizes])
+    cache_space.make_room(int(needed[-1]), folder)
+    room = (shutil.disk_usage(folder).free + cache_space.bytes_in(folder)) / 2
+    return [each for each, total in zip(sizes, needed, strict=True) if total < room]
+
+
+def _compacted(folder: Path, index: Index, kept: np.ndarray) -> Index:
+    """Drop all rows but `kept`."""
+    (folder / _INDEX).unlink()
+    for size, pixels in _map(folder, index).items():
+        with Output(_pixel_file(folder, size), overwrite=True).open() as file:
+            for start in range(0, len(kept), _BLOCK):
+                file.write(pixels[kept[start : start + _BLOCK]].tobytes())
+    still = np.isin(index["unreadable"], kept)
+    faults = {"unreadable": np.searchsorted(kept, index["unreadable"][still]), "causes": index["causes"][still]}
+    return index | {name: index[name][kept] for name in ("versions", "identities", "bounds")} | faults

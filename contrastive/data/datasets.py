@@ -82,7 +82,7 @@ def _class_name(label: Any, classes: list[str] | None) -> str | None:
     try:
         number = int(label.item() if hasattr(label, "item") else label)
         return None if number < 0 else str(classes[number] if classes else number)
-    except (TypeError, ValueError, RuntimeError, IndexError):
+    except TypeError, ValueError, RuntimeError, IndexError:
         raise UserError("a Dataset's label must be a name, a class's number, or None or -1 for none") from None
 
 

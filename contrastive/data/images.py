@@ -10,9 +10,11 @@ from filelock import FileLock
 from torch import Tensor
 
 from contrastive.data import demo, named
-from contrastive.data.cache import cache_folder, decode_once
+from contrastive.data.cache import Decoded, decode_once
+from contrastive.data.cache_space import cache_folder
+from contrastive.data.copies import Thumbnails, copy_pairs, group_pairs, linked
 from contrastive.data.datasets import ORIGIN, Datasets, read_datasets
-from contrastive.data.decode import skipping
+from contrastive.data.decode import THUMBNAIL, sampled_bounds, skipping
 from contrastive.data.folders import SUFFIXES, file_source, read_folder, version, walk
 from contrastive.data.layout import Labels, Task
 from contrastive.data.listed import read_listed
@@ -21,6 +23,7 @@ from contrastive.data.source import Entry, Source
 from contrastive.data.tasks import for_task
 from contrastive.data.voc import read_voc, voc_root
 from contrastive.errors import UserError
+from contrastive.scaling import Scaling
 
 NO_LABEL = -1
 
@@ -35,9 +38,10 @@ class ImageSet:
         targets: For multi-label data (N, classes): 1 where a label is present, 0 where absent, else `NO_LABEL`.
         parts: "train", "validation" or "test", as the source has it.
         identities: Numbers that only exact copies share.
+        pairs: Images (K, 2) that are exact or near copies of each other.
+        copy_groups: Numbers shared by the images that those pairs link.
         units: Numbers shared by the images that must stay on one side of a split: copies, and groups.
-        read: The uint8 pixels (n, 3, size, size) of some images' numbers.
-        read_depth: Their depth (n, 1, size, size) for RGB-D, in a tuple that is otherwise empty.
+        decoded: The source's pixels, and `entries` each image's number in it.
         notes: What a user should know about how the images were read.
     """
 
@@ -48,11 +52,40 @@ class ImageSet:
     labels: np.ndarray
     parts: np.ndarray
     identities: np.ndarray
+    pairs: np.ndarray
+    copy_groups: np.ndarray
     units: np.ndarray
-    read: Callable[[np.ndarray], Tensor]
+    decoded: Decoded
+    entries: np.ndarray
     notes: list[str]
-    read_depth: Callable[[np.ndarray], tuple[Tensor, ...]] = lambda _: ()
     targets: np.ndarray | None = None
+
+    def read(self, numbers: np.ndarray) -> Tensor:
+        """The uint8 pixels (n, 3, size, size) of some images."""
+        return torch.from_numpy(self.decoded.read(self.entries[numbers], self.size))
+
+    def read_depth(self, numbers: np.ndarray) -> tuple[Tensor, ...]:
+        """Their depth (n, 1, size, size) for RGB-D, in a tuple that is otherwise empty."""
+        return read_depth(self.decoded.source, self.entries[numbers], self.size)
+
+    def thumbnails(self, numbers: np.ndarray) -> Thumbnails:
+        return Thumbnails(
+            lambda positions: self.decoded.read(self.entries[numbers[positions]], THUMBNAIL), len(numbers)
+        )
+
+    def copies_of(self, chosen: np.ndarray) -> np.ndarray:
+        """A mask of the `chosen` images, given as a mask or as numbers, and of their copies."""
+        return np.isin(self.copy_groups, self.copy_groups[chosen])
+
+    def known_from(self, identities: np.ndarray) -> np.ndarray:
+        """A mask of the images with these identities, and of their copies."""
+        return self.copies_of(np.isin(self.identities, identities))
+
+    def pairs_by_interest(self, numbers: np.ndarray) -> np.ndarray:
+        """The pairs of copies, led by those with just one of the images `numbers`, which is put first."""
+        among = np.isin(self.pairs, numbers)
+        pairs = np.where((among[:, 1] > among[:, 0])[:, None], self.pairs[:, ::-1], self.pairs)
+        return pairs[np.lexsort((pairs[:, 0], ~among.any(axis=1), among.sum(axis=1) != 1))]
 
     def inputs(self, numbers: np.ndarray, device: torch.device) -> tuple[Tensor, ...]:
         """What an encoder takes for some images: their float RGB, and their depth if they have any."""
@@ -150,25 +183,32 @@ def _without_files(data: Data) -> Source:
         return named.read_named(str(data), cache_folder() / "downloads")
 
 
-def load_images(source: Source, size: int, progress: Callable[[float], None] | None = None) -> ImageSet:
-    """Decode a source, or map its cache, leaving out the files that cannot be read."""
-    decoded = decode_once(source, size, progress)
+def load_images(
+    source: Source, size: int, progress: Callable[[float], None] | None = None, scaling: Scaling | None = None
+) -> ImageSet:
+    """Decode a source, or map its cache, leaving out the files that cannot be read.
+
+    Args:
+        scaling: By default, one that suits a sample of the images.
+    """
+    decoded = decode_once(source, size, scaling or Scaling().fitted(sampled_bounds(source)), progress)
     skipped = skipping(source, decoded.unreadable)
     kept = np.delete(np.arange(len(source.entries)), list(decoded.unreadable))
     entries = [source.entries[number] for number in kept]
-    classes = replace(source, entries=entries).classes
+    _check_classes_remain(source, entries, decoded.unreadable)
+    classes = source.classes
     position: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
-    labels, identities = (
-        np.array([position.get(entry.label, NO_LABEL) for entry in entries]),
-        (decoded.identities ^ depth_identities(source))[kept],
-    )
+    labels = np.array([position.get(entry.label, NO_LABEL) for entry in entries])
+    identities = (decoded.identities ^ depth_identities(source))[kept]
     targets = _targets(entries, position) if source.tag_names else None
     if targets is not None:
         rarest = np.where(targets == 1, (targets == 1).sum(axis=0), len(targets) + 1).argmin(axis=1)
         labels = np.where((targets != NO_LABEL).any(axis=1), rarest, NO_LABEL)
-    torn = [
-        f"Exact copies are filed under different classes, such as {entries[n].name}"
-        for n in _torn(labels, identities)[:1]
+    pairs = copy_pairs(decoded, kept, identities)
+    copy_groups = linked(identities, pairs)
+    conflicts = [
+        f"Copies are filed under different classes, such as {entries[n].name}"
+        for n in _conflicting_copies(labels, copy_groups)[:1]
     ]
     return ImageSet(
         name=source.name,
@@ -178,12 +218,24 @@ def load_images(source: Source, size: int, progress: Callable[[float], None] | N
         labels=labels,
         parts=np.array([entry.part for entry in entries]),
         identities=identities,
-        units=_units(identities, [entry.group for entry in entries]),
-        read=lambda numbers: torch.from_numpy(decoded.read(kept[numbers])),
-        read_depth=lambda numbers: read_depth(source, kept[numbers], size),
-        notes=[*source.notes, *skipped, *torn],
+        pairs=pairs,
+        copy_groups=copy_groups,
+        units=linked(identities, np.concatenate([pairs, group_pairs([entry.group for entry in entries])])),
+        decoded=decoded,
+        entries=kept,
+        notes=[*source.notes, *skipped, *conflicts],
         targets=targets,
     )
+
+
+def _check_classes_remain(source: Source, readable: list[Entry], unreadable: dict[int, str]) -> None:
+    remaining = {(entry.label, entry.part) for entry in readable} if unreadable else set()
+    for number, cause in unreadable.items():
+        if (entry := source.entries[number]).label is not None and (entry.label, entry.part) not in remaining:
+            raise UserError(
+                f"no {entry.part} image of the class {entry.label} can be read, such as {entry.name} ({cause}); "
+                "convert them, or remove the class"
+            )
 
 
 def _targets(entries: list[Entry], position: dict[str | None, int]) -> np.ndarray:
@@ -196,21 +248,8 @@ def _targets(entries: list[Entry], position: dict[str | None, int]) -> np.ndarra
     return targets
 
 
-def _units(identities: np.ndarray, groups: list[str | None]) -> np.ndarray:
-    """For each image, the least identity among those that it is tied to by any chain of groups and copies."""
-    if not any(groups):
-        return identities
-    from scipy.cluster.hierarchy import DisjointSet
-
-    ties = DisjointSet([*identities.tolist(), *filter(None, groups)])
-    for identity, group in zip(identities.tolist(), groups, strict=True):
-        ties.merge(identity, group or identity)
-    least = {ties[identity]: identity for identity in np.sort(identities)[::-1].tolist()}
-    return np.array([least[ties[identity]] for identity in identities.tolist()], np.uint64)
-
-
-def _torn(labels: np.ndarray, identities: np.ndarray) -> np.ndarray:
-    """Images that have an exact copy with another label."""
-    order = np.lexsort((labels, identities))
+def _conflicting_copies(labels: np.ndarray, copy_groups: np.ndarray) -> np.ndarray:
+    """Images that have a copy with another label."""
+    order = np.lexsort((labels, copy_groups))
     order = order[labels[order] != NO_LABEL]
-    return order[1:][(np.diff(identities[order]) == 0) & (np.diff(labels[order]) != 0)]
+    return order[1:][(np.diff(copy_groups[order]) == 0) & (np.diff(labels[order]) != 0)]

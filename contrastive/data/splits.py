@@ -1,4 +1,4 @@
-"""Deciding which images are trained on and which are scored. Exact copies and groups always stay on one side."""
+"""Deciding which images are trained on and which are scored. Copies and groups always stay on one side."""
 
 from dataclasses import dataclass, field
 
@@ -38,60 +38,62 @@ class Splits:
     """Image numbers by use.
 
     Attributes:
-        pretrain: All that may be trained on, labelled or not.
-        train: Those of them that have a label.
+        pretrain: Those to pre-train on, labelled or not. None is a copy of a test image, scored or left out.
+        train: The labelled images to fit a classifier on.
         validation: Labelled images for making choices: the data's own, or else a share of `train`.
         test: Labelled images that are only ever scored.
-        copies: How many test images were dropped for being copies of training images.
+        left_out: Test images that are not scored, as they copy a training image or another test image.
+        given: Whether the data named its test images itself.
     """
 
     pretrain: np.ndarray
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-    copies: int
+    left_out: np.ndarray
+    given: bool = False
 
 
 def split(images: ImageSet, history: History, seed: int = 0) -> Splits:
     """Split `images` for a model with `history`. With fewer than two classes, all count as unlabelled."""
-    identities, own_test = images.identities, _own_test(images)
-    labelled = images.labels != NO_LABEL
-    trainable = images.parts == "train"
+    where, offered = np.flatnonzero, _own_test(images)
+    labelled, trainable, given = images.labels != NO_LABEL, images.parts == "train", bool(offered.any())
     if len(np.unique(images.labels[labelled & trainable])) < 2:
         nothing = np.empty(0, int)
-        return Splits(np.flatnonzero(trainable), nothing, nothing, nothing, 0)
+        return Splits(where(trainable & ~images.copies_of(offered)), nothing, nothing, nothing, nothing)
 
-    validation = labelled & (images.parts == "validation") & ~own_test
-    if own_test.any():
-        test = own_test & ~np.isin(identities, identities[trainable | validation])
-    else:
-        test = labelled & _held_out(images, history)
-        if not test.any() or np.array_equal(test, labelled):
-            test = _draw(images, labelled, TEST_SHARE, seed, last=history.pretrained)
-        trainable &= ~np.isin(images.units, images.units[test])
-    offered = own_test | test
-    test &= ~np.isin(identities, history.supervised)
-    where = np.flatnonzero
+    validation = labelled & (images.parts == "validation") & ~offered
+    if not given:
+        offered = labelled & _held_out(images, history)
+        if not offered.any() or np.array_equal(offered, labelled):
+            offered = _draw(images, labelled, TEST_SHARE, seed, last=history.pretrained)
+        trainable &= ~np.isin(images.units, images.units[offered])
+    test = _distinct(images, offered & ~images.copies_of(trainable | validation), history)
+    test &= ~images.known_from(history.supervised)
     train = where(trainable & labelled)
+    validation &= ~images.copies_of(train)
     chosen_on = where(validation) if validation.any() else validation_share(images, train, seed)
-    return Splits(where(trainable), train, chosen_on, where(test), int((offered & ~test).sum()))
+    pretrain = where(trainable & ~images.copies_of(offered))
+    return Splits(pretrain, train, chosen_on, where(test), where(offered & ~test), given)
 
 
-def scored_images(images: ImageSet, history: History) -> tuple[np.ndarray, int]:
-    """The images on which to score a finished classifier, and how many were dropped as copies of training images.
+def scored_images(images: ImageSet, history: History) -> Splits:
+    """The images on which to score a finished classifier, with none to train on.
 
     They are the data's own test images; else those that the run held out; else all that have a label.
     """
     labelled = images.labels != NO_LABEL
     if not labelled.any():
         raise UserError(f"{images.name} has no class folders, so there is nothing to score")
-    own_test = _own_test(images)
-    test = next(chosen for chosen in (own_test, labelled & _held_out(images, history), labelled) if chosen.any())
-    trained = images.identities[(images.parts != "test") & ~own_test & own_test.any()]
-    copies = test & np.isin(images.identities, np.concatenate([history.supervised, history.fitted, trained]))
-    if not (test & ~copies).any():
+    own_test, held_out = _own_test(images), labelled & _held_out(images, history)
+    offered = next(chosen for chosen in (own_test, held_out, labelled) if chosen.any())
+    trained = images.copies_of((images.parts != "test") & ~own_test & own_test.any())
+    trained |= images.known_from(np.concatenate([history.supervised, history.fitted]))
+    test, nothing = _distinct(images, offered & ~trained, history), np.empty(0, int)
+    if not test.any():
         raise UserError(f"every labelled image in {images.name} is a training image; give a folder of test images")
-    return np.flatnonzero(test & ~copies), int(copies.sum())
+    left_out = np.flatnonzero(offered & ~test)
+    return Splits(nothing, nothing, nothing, np.flatnonzero(test), left_out, given=offered is own_test)
 
 
 def stratified_sample(images: ImageSet, numbers: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
@@ -99,6 +101,20 @@ def stratified_sample(images: ImageSet, numbers: np.ndarray, count: int, seed: i
     ordered = numbers[np.lexsort((_shuffled(images.identities[numbers], seed), images.labels[numbers]))]
     count = min(count, len(ordered))
     return ordered[(2 * np.arange(count) + 1) * len(ordered) // max(2 * count, 1)]
+
+
+def rare_class_images(images: ImageSet, numbers: np.ndarray, sample: np.ndarray, least: int) -> np.ndarray:
+    """More of `numbers`, which bring each class in `sample` up to `least` images, as far as it has them."""
+    rest = stratified_sample(images, np.setdiff1d(numbers, sample), len(numbers))
+    labels = images.labels[rest]
+    rank = np.arange(len(rest)) - np.searchsorted(labels, labels)
+    return rest[rank + np.bincount(images.labels[sample], minlength=len(images.classes))[labels] < least]
+
+
+def folds(images: ImageSet, numbers: np.ndarray, count: int) -> np.ndarray:
+    """For each of `numbers`, one of `count` folds. Classes are spread evenly, and a unit stays whole."""
+    units, first, inverse = np.unique(images.units[numbers], return_index=True, return_inverse=True)
+    return np.argsort(np.lexsort((_shuffled(units, 0), images.labels[numbers][first])))[inverse] % count
 
 
 def label_budget(images: ImageSet, numbers: np.ndarray, count: int) -> np.ndarray:
@@ -122,9 +138,18 @@ def _own_test(images: ImageSet) -> np.ndarray:
 
 
 def _held_out(images: ImageSet, history: History) -> np.ndarray:
-    """The images that the run held out, if this is the data that it held them out of."""
+    """The images that the run held out, and their copies, if this is the data that it held them out of."""
     same_data = 2 * np.isin(history.held_out, images.identities).sum() > len(history.held_out)
-    return np.isin(images.identities, history.held_out) & same_data
+    return images.known_from(history.held_out) & same_data
+
+
+def _distinct(images: ImageSet, test: np.ndarray, history: History) -> np.ndarray:
+    """One of the `test` images for each set of copies with one label, as more would be no further evidence."""
+    numbers = np.flatnonzero(test)
+    identities, labels, groups = images.identities[numbers], images.labels[numbers], images.copy_groups[numbers]
+    order = np.lexsort((identities, ~np.isin(identities, history.held_out), labels, groups))
+    repeats = numbers[order[1:][(np.diff(groups[order]) == 0) & (np.diff(labels[order]) == 0)]]
+    return test & ~np.isin(np.arange(len(test)), repeats)
 
 
 def _draw(images: ImageSet, among: np.ndarray, share: float, seed: int, last: np.ndarray) -> np.ndarray:

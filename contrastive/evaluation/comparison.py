@@ -18,6 +18,7 @@ class Entrant:
     predictions: Predictions
     augmentations: list[str] | None
     validation_accuracy: float | None = None
+    validation_images: int = 0
     metrics: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -34,6 +35,9 @@ class Comparison:
     """Lists go by the names in `runs`, then by seed.
 
     Attributes:
+        validation_images: For each name, the fewest that a validation figure is from.
+        clean_images: How many the clean figures are from: all test images, where every run scored the same ones.
+        clean_sample: For each name, the mean clean score on the images that were perturbed.
         by_severity: For each perturbation and name, the mean over seeds.
         metrics: The rows that training logged.
     """
@@ -41,13 +45,16 @@ class Comparison:
     runs: list[str]
     test_set: TestSet
     validation: list[list[float]]
+    validation_images: list[int]
+    clean_images: int
+    clean_sample: list[float]
     overall: dict[str, Row]
     perturbations: dict[str, Row]
     by_severity: dict[str, list[list[float]]]
     metrics: list[list[list[dict[str, Any]]]]
 
 
-def compare_predictions(entrants: list[Entrant], test_set: TestSet) -> Comparison:
+def compare_predictions(entrants: list[Entrant], test_set: TestSet, same_whole: bool = False) -> Comparison:
     """Compare on the perturbations that all share. A corruption is like training if it is so for any of them."""
     runs = list(dict.fromkeys(entrant.name for entrant in entrants))
     repeats = [[entrant for entrant in entrants if entrant.name == name] for name in runs]
@@ -57,14 +64,16 @@ def compare_predictions(entrants: list[Entrant], test_set: TestSet) -> Compariso
 
     def correct(names: list[str]) -> list[np.ndarray]:
         """For each name, (seeds, perturbations, severities, N); with no perturbation, (seeds, N)."""
-        return [
-            np.stack([each.credit(names) if names else each.clean_marks.credit for each in group]) for group in answers
-        ]
+        return [np.stack([each.credit(names) if names else clean(each) for each in group]) for group in answers]
+
+    def clean(each: Predictions) -> np.ndarray:
+        return (each.whole if each.whole and same_whole else each).clean_marks.credit
 
     def row(names: list[str]) -> Row:
         scores = correct(names)
         first, *others = (each.mean(axis=0) for each in scores)
-        differences = [bootstrap.mean(other - first, least=-1) for other in others]
+        resampling = bootstrap if names else Bootstrap(len(first))
+        differences = [resampling.mean(other - first, least=-1) for other in others]
         return Row([[float(seed.mean()) for seed in each] for each in scores], differences)
 
     standard = standard_names(*predictions)
@@ -78,6 +87,9 @@ def compare_predictions(entrants: list[Entrant], test_set: TestSet) -> Compariso
         runs=runs,
         test_set=test_set,
         validation=[[e.validation_accuracy for e in group if e.validation_accuracy is not None] for group in repeats],
+        validation_images=[min(entrant.validation_images for entrant in group) for group in repeats],
+        clean_images=len(clean(predictions[0])),
+        clean_sample=[float(np.mean([each.clean_marks.credit for each in group])) for group in answers],
         overall={"Clean": row([])} | {title: row(names) for title, names in groups.items() if names},
         perturbations={name: row([name]) for name in shared},
         by_severity={name: [each.mean(axis=(0, 1, 3)).tolist() for each in correct([name])] for name in shared},

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from contrastive.evaluation.attacks import STEPS
 from contrastive.evaluation.predictions import Predictions
-from contrastive.evaluation.subject import Subject
+from contrastive.evaluation.subject import Subject, as_float
 from contrastive.evaluation.suites import Suite
 
 SHOWN_SEVERITY = 3
-_FAILURES = 8
+_FAILURES, _COPIES = 8, 8
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,11 @@ class Failure:
 class Examples:
     samples: dict[str, Tensor]
     failures: list[Failure]
+    copies: list[list[tuple[str, Tensor]]]
+    """Pairs of copies: each image's name and picture."""
 
 
-def find_examples(subject: Subject, suite: Suite, predictions: Predictions) -> Examples:
+def find_examples(subject: Subject, suite: Suite, predictions: Predictions, left_out: np.ndarray) -> Examples:
     """Make the pictures again from the predictions, so that none had to be kept."""
     with torch.no_grad(), subject.accelerator.autocast():
         candidates = np.linspace(0, len(suite.numbers) - 1, 32).astype(int)
@@ -45,8 +47,14 @@ def find_examples(subject: Subject, suite: Suite, predictions: Predictions) -> E
         vividness = pixels.diff().abs().mean(dim=(1, 2, 3)) * (1 + pixels.std(dim=1).mean(dim=(1, 2)))
         batch = suite.batch(subject, candidates[[int(vividness.argmax())]])  # Detail and colour show changes best.
         samples = {"clean": batch.pixels[0].cpu() / 255}
-        samples |= {name: make(batch, SHOWN_SEVERITY)[0].cpu() for name, make in suite.perturbations.items()}
-        return Examples(samples, [_failure(subject, suite, predictions, *place) for place in _worst(predictions)])
+        samples |= {name: as_float(make(batch, SHOWN_SEVERITY))[0].cpu() for name, make in suite.perturbations.items()}
+        failures = [_failure(subject, suite, predictions, *place) for place in _worst(predictions)]
+    images = suite.images
+    copies = [
+        [(images.names[number], picture) for number, picture in zip(pair, images.read(pair) / 255, strict=True)]
+        for pair in images.pairs_by_interest(left_out)[:_COPIES]
+    ]
+    return Examples(samples, failures, copies)
 
 
 def _worst(predictions: Predictions) -> list[tuple[int, int, int]]:
@@ -74,6 +82,6 @@ def _failure(subject: Subject, suite: Suite, predictions: Predictions, row: int,
         severity=level + 1,
         clean=batch.pixels[0].cpu() / 255,
         clean_attention=batch.attention[0].cpu(),
-        perturbed=perturbed[0].cpu(),
+        perturbed=as_float(perturbed)[0].cpu(),
         perturbed_attention=batch.subject.attention(perturbed)[0].cpu(),
     )

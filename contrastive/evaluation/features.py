@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,11 +14,8 @@ from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 from contrastive.data.images import ImageSet
 from contrastive.hardware import seeded
 
-T = TypeVar("T")
-M = TypeVar("M", bound=nn.Module)
 
-
-def frozen_copy(model: M, device: torch.device) -> M:
+def frozen_copy[M: nn.Module](model: M, device: torch.device) -> M:
     """A copy for inference, so that `model` cannot change. Batch norms are folded into the layers before them."""
     frozen = copy.deepcopy(model).eval().requires_grad_(False).to(device)
     for block in [module for module in frozen.modules() if type(module) is nn.Sequential]:
@@ -42,7 +38,7 @@ def inference_batch(image_size: int, device: torch.device) -> int:
     return max(8, (2**18 if device.type == "cpu" else 2**22) // image_size**2)
 
 
-def in_batches(
+def in_batches[T](
     work: Callable[[np.ndarray], T],
     count: int,
     batch_size: int,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from contrastive.evaluation.calibration import calibrate
 from contrastive.matrices import principal_axes, products
 from contrastive.models.classifier import padded_head
 
@@ -15,6 +16,7 @@ _WITHOUT_VALIDATION = 0.01
 _ITERATIONS = 40
 _SAMPLE = 8_000
 _SEARCH_ROWS = 16_000
+_CALIBRATION_ROWS = 400
 
 
 class LogisticRegression:
@@ -89,12 +91,15 @@ def fit_head(
     in_validation: Tensor,
     widths: Sequence[int] = (),
     clean: int | None = None,
+    folds: Tensor | None = None,
 ) -> Fit:
     """Fit the rows `in_train`, with the penalty that gives the lowest validation loss.
 
     The same loss chooses among `widths`: how many leading features to use (by default, all). While these are
     being chosen, validation rows are left out of the fit even if they are training rows. Rows from `clean` on are
     augmented views: they count in the choice, but not in the validation accuracy.
+
+    Given each row's fold, the head is calibrated on predictions for rows that were left out of a fit.
     """
     searches = []
     for width in widths or [features.shape[1]]:
@@ -102,9 +107,33 @@ def fit_head(
         searches.append((*_search_penalty(model, features[:, :width], labels, in_train, in_validation), width, model))
     _, penalty, width, model = min(searches, key=lambda search: search[0])
     scored = in_validation[:clean].nonzero()[:, 0]
-    correct = model.head(width)(features[scored, :width].float()).argmax(dim=1) == labels[scored]
-    model.fit(model.standardised(features[in_train, :width]), labels[in_train], penalty)
-    return Fit(model.head(features.shape[1]), penalty, width, correct.double().mean().item() if len(correct) else None)
+    logits, truth = model.head(width)(features[scored, :width].float()), labels[scored]
+    validated = (logits.argmax(dim=1) == truth).sum().item() / len(truth) if len(truth) else None
+    standard, taught = model.standardised(features[in_train, :width]), labels[in_train]
+    model.fit(standard, taught, penalty)
+    head = model.head(features.shape[1])
+    if folds is not None:
+        if len(truth) < _CALIBRATION_ROWS and len(standard) <= _SEARCH_ROWS:
+            clean_rows = int(in_train[:clean].sum())
+            logits, truth = _out_of_fold(model, standard, taught, folds[in_train], penalty, clean_rows)
+        calibrate(head, logits, truth)
+    return Fit(head, penalty, width, validated)
+
+
+def _out_of_fold(
+    model: LogisticRegression, standard: Tensor, labels: Tensor, folds: Tensor, penalty: float, clean: int
+) -> tuple[Tensor, Tensor]:
+    """Logits of enough of the first `clean` rows, each from a fit without its fold, and their labels."""
+    logits, truth = [standard.new_empty(0, len(model.bias))], [labels[:0]]
+    for fold in folds.unique().tolist():
+        rest = folds != fold
+        held = (~rest & torch.isin(labels, labels[rest]))[:clean].nonzero()[:, 0]
+        if len(held) and sum(map(len, truth)) < _CALIBRATION_ROWS:
+            model.weight, model.bias = torch.zeros_like(model.weight), torch.zeros_like(model.bias)
+            model.fit(standard[rest], labels[rest], penalty)
+            logits.append(F.linear(standard[held], model.weight, model.bias))
+            truth.append(labels[held])
+    return torch.cat(logits), torch.cat(truth)
 
 
 def _search_penalty(

@@ -28,12 +28,15 @@ class Marks:
         return float(np.mean(list(self.by_class.values())))
 
 
-def mark(labels: np.ndarray, predicted: np.ndarray, confidence: np.ndarray) -> Marks:
-    """Classes and their probabilities (N,); or targets, the labels that were said and all probabilities (N, C)."""
+def mark(labels: np.ndarray, predicted: np.ndarray, confidence: np.ndarray, sample_size: int | None = None) -> Marks:
+    """Classes and their probabilities (N,); or targets, the labels that were said and all probabilities (N, C).
+
+    Images past `sample_size` count only by class, and have no credit.
+    """
     correct = predicted == labels
     if labels.ndim == 1:
-        error = calibration_error(correct, confidence)
-        return Marks(correct, class_accuracies(correct, labels), error, confidence * ~correct)
+        error = calibration_error(correct[:sample_size], confidence[:sample_size])
+        return Marks(correct[:sample_size], class_accuracies(correct, labels), error, confidence * ~correct)
     known, ranking = labels >= 0, average_precision(confidence, labels)
     mistakes = (np.where(predicted, confidence, 1 - confidence) * (known & ~correct)).max(axis=1)
     return Marks(ranking.credit, ranking.by_label, calibration_error(labels[known], confidence[known]), mistakes)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from contrastive.evaluation.multi_label_fit import MultiLabelFit, fit_multi_label
 from contrastive.evaluation.probe import LabelledFeatures
-from contrastive.evaluation.ranking import average_precision, tally
-from contrastive.evaluation.statistics import Interval, interval
+from contrastive.evaluation.ranking import average_precision, scorable, tally
+from contrastive.evaluation.statistics import Estimate, Interval, interval
 from contrastive.hardware import on_main
 from contrastive.models.label_graph import GraphHead, PlainHead, co_occurrence_graph
 from contrastive.models.label_names import BERT
@@ -38,13 +38,13 @@ class Rates:
     f1: float
 
     @classmethod
-    def of(cls, precision: float, recall: float) -> "Rates":
+    def of(cls, precision: float, recall: float) -> Rates:
         return cls(float(precision), float(recall), float(2 * precision * recall / (precision + recall or 1)))
 
 
 @dataclass(frozen=True)
 class LabelScores:
-    """One label's test scores, at its threshold. They are None if no test image has it."""
+    """One label's test scores, at its threshold. They are None if no test image has it, or none lacks it."""
 
     images: int
     threshold: float
@@ -72,6 +72,10 @@ class MultiLabelResult:
     penalty: float
     test_copies_dropped: int
     test_images_pretrained_on: int = 0
+    mean_average_precision_with_copies: float | None = None
+    starting_weights: str | None = None
+    starting_mean_average_precision: float | None = None
+    gain_over_start: Estimate | None = None
     untrained_mean_average_precision: float | None = None
 
 
@@ -102,18 +106,18 @@ def fit(features: LabelledFeatures, make: Callable[[], nn.Module], seed: int = 0
 
 
 def scores(features: LabelledFeatures, fitted: MultiLabelFit, kind: HeadKind) -> MultiLabelResult:
-    """All scores on the test images. The means leave out the labels that no test image has."""
+    """All scores on the test images. The means leave out the labels that no test image has, or none lacks."""
     splits, (values, truth) = features.splits, features.of(features.splits.test)
     logits, targets = fitted.head(values.float()), truth.numpy()
     ranking = average_precision(logits.numpy(), targets)
     hits, said, present = tally(logits.sigmoid().numpy() > fitted.thresholds, targets)
-    precision, recall, scored = hits / np.maximum(said, 1), hits / np.maximum(present, 1), present > 0
+    precision, recall, scored = hits / np.maximum(said, 1), hits / np.maximum(present, 1), scorable(targets)
     per_class = {
         name: LabelScores(
             int(present[n]), fitted.thresholds[n], ranking.by_label[n], *astuple(Rates.of(precision[n], recall[n]))
         )
         if scored[n]
-        else LabelScores(0, fitted.thresholds[n])
+        else LabelScores(int(present[n]), fitted.thresholds[n])
         for n, name in enumerate(features.classes)
     }
     return MultiLabelResult(
@@ -129,5 +133,8 @@ def scores(features: LabelledFeatures, fitted: MultiLabelFit, kind: HeadKind) ->
         validation_images=len(splits.validation),
         test_images=len(splits.test),
         penalty=fitted.penalty,
-        test_copies_dropped=splits.copies,
+        test_copies_dropped=len(splits.left_out),
+        mean_average_precision_with_copies=None
+        if features.with_copies is None
+        else features.accuracy(fitted.head, features.with_copies),
     )

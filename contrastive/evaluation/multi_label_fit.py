@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from contrastive.evaluation.ranking import average_precision, best_thresholds
+from contrastive.evaluation.ranking import average_precision, best_thresholds, scorable
 from contrastive.hardware import seeded
 from contrastive.models.classifier import RootedLinear, roots
 
@@ -48,7 +48,7 @@ def fit_multi_label(
             return _train(maker, features[rows], targets[rows], penalty), maker
 
     held = targets[validation].cpu()
-    if not ((held == 1).any() and (held == 0).any()):
+    if not scorable(held.numpy()).any():
         head, maker = fitted(in_train, _WITHOUT_VALIDATION)
         return MultiLabelFit(head.cpu(), [0.5] * targets.shape[1], _WITHOUT_VALIDATION, None, maker.cpu())
     trials: list[tuple[float, float, Tensor]] = []

@@ -9,16 +9,18 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from contrastive.data.images import ImageSet
-from contrastive.data.splits import Splits, label_budget, validation_share
+from contrastive.data.splits import Splits, folds, label_budget, validation_share
 from contrastive.errors import UserError
 from contrastive.evaluation.features import extract_features
 from contrastive.evaluation.knn import knn_accuracy
 from contrastive.evaluation.logistic import Fit, fit_head
-from contrastive.evaluation.statistics import Interval, interval, macro_accuracy
+from contrastive.evaluation.ranking import average_precision, scorable
+from contrastive.evaluation.statistics import Estimate, Interval, interval, macro_accuracy
 from contrastive.hardware import on_main
 from contrastive.models.interface import ImageEncoder
 
 _USUAL_VIEWS = 20_000
+_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,12 @@ class ProbeResult:
     confusion: list[list[int]]
     test_copies_dropped: int
     test_images_pretrained_on: int = 0
+    accuracy_with_copies: float | None = None
+    starting_weights: str | None = None
+    starting_accuracy: float | None = None
+    gain_over_start: Estimate | None = None
     untrained_accuracy: float | None = None
+    kept_start: bool = False
     few_labels: list[FewLabels] = field(default_factory=list)
 
 
@@ -70,14 +77,18 @@ def probe_classes(images: ImageSet, splits: Splits) -> list[str]:
         raise UserError(f"{images.name} has no labels to learn: it needs labelled images of two classes or more")
     if not len(splits.test):
         cause = (
-            "all are copies of training images" if splits.copies else "a class needs two different images, or groups"
+            "all are copies of training images"
+            if len(splits.left_out)
+            else "a class needs two different images, or groups"
         )
         raise UserError(f"{images.name} leaves no test images: {cause}")
     classes = list(images.classes_of(splits.train))
     if images.targets is None:
-        images.labels_among(classes, np.concatenate([splits.validation, splits.test]))
-    elif not images.classes_of(splits.test).keys() & classes:
-        raise UserError(f"no test image of {images.name} has a label that a training image has")
+        images.labels_among(classes, np.concatenate([splits.validation, splits.test, splits.left_out]))
+    elif not scorable(images.targets_among(classes, splits.test)).any():
+        raise UserError(
+            f"no label of {images.name}'s training images is present in some test images and absent in some"
+        )
     return classes
 
 
@@ -100,7 +111,9 @@ class LabelledFeatures:
         self.encoder, self.images, self.splits, self.accelerator = encoder, images, splits, accelerator
         self.classes = probe_classes(images, splits)
         self.known = label_budget(images, splits.train, neighbours) if neighbours else splits.train
-        self.numbers = np.unique(np.concatenate([self.known, splits.validation, splits.test]))
+        self.with_copies = np.union1d(splits.test, splits.left_out) if splits.given and len(splits.left_out) else None
+        tested = splits.test if self.with_copies is None else self.with_copies
+        self.numbers = np.unique(np.concatenate([self.known, splits.validation, tested]))
         self.features = extract_features(encoder, images, self.numbers, accelerator, progress)
         self.truth = images.labels_among if images.targets is None else images.targets_among
         self.labels = torch.as_tensor(self.truth(self.classes, self.numbers))
@@ -119,23 +132,38 @@ class LabelledFeatures:
         self.labels = torch.as_tensor(self.truth(self.classes, self.numbers))
 
     def fit(self, train: np.ndarray | None = None) -> Fit:
-        """A head for all training images, or for just `train`, which must then supply the validation images too."""
-        parts = [self.splits.train, self.splits.validation]
-        parts = parts if train is None else [train, validation_share(self.images, train)]
+        """A calibrated head for all training images; or a plain one for `train`, which supplies its own validation."""
+        widths = sorted({self.encoder.map_width, self.encoder.width})
+        if train is not None:
+            return self._fit(train, validation_share(self.images, train), widths)
+        return self._fit(self.splits.train, self.splits.validation, widths, folds(self.images, self.numbers, _FOLDS))
 
+    def fit_pooled(self) -> Fit:
+        """A head on the features that training acts on, which has seen no validation image."""
+        splits = self.splits
+        return self._fit(np.setdiff1d(splits.train, splits.validation), splits.validation, [self.encoder.map_width])
+
+    def _fit(self, train: np.ndarray, validation: np.ndarray, widths: list[int], fold: np.ndarray | None = None) -> Fit:
         def work() -> Fit:
-            rows = [torch.as_tensor(np.isin(self.numbers, part)) for part in parts]
-            features, labels, *rows = (each.to(self.accelerator.device) for each in (self.features, self.labels, *rows))
-            widths = sorted({self.encoder.map_width, self.encoder.width})
-            fitted = fit_head(features, labels, len(self.classes), rows[0], rows[1], widths, self.clean)
+            device = self.accelerator.device
+            rows = [torch.as_tensor(np.isin(self.numbers, part), device=device) for part in (train, validation)]
+            features, labels = self.features.to(device), self.labels.to(device)
+            by_row = None if fold is None else torch.as_tensor(fold, device=device)
+            fitted = fit_head(features, labels, len(self.classes), rows[0], rows[1], widths, self.clean, by_row)
             return fitted._replace(head=fitted.head.cpu())
 
         return on_main(self.accelerator, work)
 
-    def accuracy(self, head: nn.Linear, numbers: np.ndarray | None = None) -> float:
-        """A head's accuracy on the test images, or on `numbers`."""
+    def credit(self, head: nn.Linear, numbers: np.ndarray | None = None) -> np.ndarray:
+        """For each test image, or each of `numbers`, a figure whose mean is the head's accuracy or mAP."""
         features, labels = self.of(self.splits.test if numbers is None else numbers)
-        return (head(features.float()).argmax(dim=1) == labels).double().mean().item()
+        logits = head(features.float())
+        if self.images.targets is None:
+            return (logits.argmax(dim=1) == labels).numpy()
+        return average_precision(logits.numpy(), labels.numpy()).credit
+
+    def accuracy(self, head: nn.Linear, numbers: np.ndarray | None = None) -> float:
+        return float(self.credit(head, numbers).mean())
 
     def few_labels(self) -> list[FewLabels]:
         """Test accuracies with 1% and 10% of the labels, where that is at least one image for each class."""
@@ -176,7 +204,8 @@ class LabelledFeatures:
             features_used=used,
             per_class={name: _class_scores(confusion, number) for number, name in enumerate(classes)},
             confusion=confusion.tolist(),
-            test_copies_dropped=splits.copies,
+            test_copies_dropped=len(splits.left_out),
+            accuracy_with_copies=None if self.with_copies is None else self.accuracy(head, self.with_copies),
         )
 
     def of(self, numbers: np.ndarray, width: int | None = None) -> tuple[Tensor, Tensor]:
@@ -196,7 +225,8 @@ def validation_knn(
     numbers = np.concatenate([known, random.permutation(splits.validation)[:1000]])
     features, labels = extract_features(encoder, images, numbers, accelerator), torch.as_tensor(images.labels[numbers])
     features, cut = features[:, : encoder.map_width], len(known)
-    return {"knn_accuracy": knn_accuracy(features[:cut], labels[:cut], features[cut:], labels[cut:])}
+    accuracy = knn_accuracy(features[:cut], labels[:cut], features[cut:], labels[cut:])
+    return {"knn_accuracy": accuracy, "knn_images": len(numbers) - cut}
 
 
 def _class_scores(confusion: np.ndarray, number: int) -> ClassScores:

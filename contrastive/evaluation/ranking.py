@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class AveragePrecision:
-    """Each label's average precision, not interpolated, for the labels that some image has.
+    """Each label's average precision, not interpolated, for the `scorable` labels.
 
     Attributes:
         credit: For each image (N,), the mAP plus N times the image's influence on it. The mean of these is the mAP,
@@ -22,10 +22,15 @@ class AveragePrecision:
         return float(np.mean(list(self.by_label.values())))
 
 
+def scorable(targets: np.ndarray) -> np.ndarray:
+    """Which labels (C,) some image has and some lacks. Any ranking of the others would be perfect, or worthless."""
+    return (targets == 1).any(axis=0) & (targets == 0).any(axis=0)
+
+
 def average_precision(scores: np.ndarray, targets: np.ndarray) -> AveragePrecision:
     """Rank the images by their `scores` (N, C). Equal scores share the worst of their ranks."""
     by_label, influence = {}, np.zeros(len(scores))
-    for label in np.flatnonzero((targets == 1).any(axis=0)).tolist():
+    for label in np.flatnonzero(scorable(targets)).tolist():
         known = targets[:, label] >= 0
         present = targets[known, label]
         _, rank = np.unique(-scores[known, label], return_inverse=True)

@@ -65,7 +65,7 @@ class ReleasedArrays:
         rows = np.array([self.rows[number] for number in numbers])
 
         def read(batch: Batch, severity: int) -> Tensor:
-            return self._read(name, (severity - 1) * self.count + rows[batch.positions]).to(batch.pixels.device) / 255
+            return self._read(name, (severity - 1) * self.count + rows[batch.positions]).to(batch.pixels.device)
 
         return read
 
@@ -115,7 +115,7 @@ class ReleasedFolders:
 
         def read(batch: Batch, severity: int) -> Tensor:
             files = [self.files[number] for number in numbers[batch.positions]]
-            return self._read(name, severity, files).to(batch.pixels.device) / 255
+            return self._read(name, severity, files).to(batch.pixels.device)
 
         return read
 
@@ -128,7 +128,7 @@ class ReleasedFolders:
         for file in files:
             path = self.folder / name / str(severity) / file
             try:
-                pixels.append(decode(path, self.size)[0])
+                pixels.append(decode(path, self.size).pixels)
             except UnreadableError as error:
                 raise UserError(f"cannot read {path}: {error}") from error
         return torch.from_numpy(np.stack(pixels))

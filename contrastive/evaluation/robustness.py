@@ -1,12 +1,15 @@
 """The figures of a robustness report."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
 
+import numpy as np
+
 from augment.corruptions import STANDARD
+from contrastive.evaluation.marking import mark
 from contrastive.evaluation.predictions import Predictions
-from contrastive.evaluation.statistics import Bootstrap, Estimate, Interval, interval, proportion
+from contrastive.evaluation.statistics import Bootstrap, Estimate, Interval, interval, paired_gain, proportion
 from contrastive.evaluation.suites import GROUPS, RESEMBLING
 
 
@@ -16,6 +19,8 @@ class TestSet:
 
     Attributes:
         measure: What every accuracy in the report is; mAP for a multi-label classifier.
+        rare_class_images: Scored beyond the sample's `images`, for the figures by class alone.
+        whole_fingerprint: That of all `available` clean images.
         depth: Whether the model was also given depth, which no perturbation changes.
     """
 
@@ -29,6 +34,8 @@ class TestSet:
     fingerprint: str
     measure: Literal["accuracy", "mAP"] = "accuracy"
     depth: bool = False
+    rare_class_images: int = 0
+    whole_fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,16 +94,31 @@ class BaselineScores:
 
 
 @dataclass(frozen=True)
+class StartScores:
+    """The scores of a probe on the weights that training began with, and what training gained, paired by image."""
+
+    name: str
+    clean: float
+    clean_gain: Estimate
+    corrupted: float | None
+    corrupted_gain: Estimate | None
+
+
+@dataclass(frozen=True)
 class RobustnessResult:
     """One report: the terminal, `robustness.json`, the page and W&B all show this. See docs/robustness.md."""
 
     model: str
+    encoder: str | None
     weights: str
     key: str
     test_set: TestSet
     training_augmentations: list[str] | None
     clean: CleanScores
+    clean_all: CleanScores
+    clean_with_copies: float | None
     corrupted: CorruptedScores | None
+    start: StartScores | None
     baseline: BaselineScores | None
     shift: CleanScores | None
     perturbations: dict[str, PerturbationScores]
@@ -133,6 +155,23 @@ def resembling(augmentations: list[str] | None) -> set[str]:
 def score_clean(name: str, predictions: Predictions) -> CleanScores:
     marks = predictions.clean_marks
     return CleanScores(name, len(marks.credit), proportion(marks.credit), marks.macro, marks.calibration_error)
+
+
+def score_together(*parts: Predictions) -> float:
+    """The clean score on several sets of images as one."""
+    columns = zip(*((part.labels, part.clean, part.clean_confidence) for part in parts), strict=True)
+    labels, predicted, confidence = map(np.concatenate, columns)
+    return float(mark(labels, predicted, confidence).credit.mean())
+
+
+def score_start(name: str, ours: Predictions, theirs: Predictions, bootstrap: Bootstrap) -> StartScores:
+    assert ours.whole and theirs.whole
+    clean, before = ours.whole.clean_marks.credit, theirs.whole.clean_marks.credit
+    scores = StartScores(name, float(before.mean()), paired_gain(clean, before), None, None)
+    if not (names := standard_names(ours, theirs)):
+        return scores
+    gain = bootstrap.mean(1.0 * ours.credit(names) - theirs.credit(names), least=-1)
+    return replace(scores, corrupted=float(theirs.credit(names).mean()), corrupted_gain=gain)
 
 
 def score_perturbations(

@@ -73,7 +73,7 @@ class Bootstrap:
             return ratios[np.isfinite(ratios)]
 
         value = mean_ratio(above.mean(axis=1, keepdims=True), below.mean(axis=1, keepdims=True))
-        low, high = map(mean_ratio, self._resampled(above, (0, 1)), self._resampled(below, (1, 0)))
+        low, high = map(mean_ratio, self._resampled(above, (0, 1)), self._resampled(below, (1, 0)), strict=True)
         if not (len(value) and len(low) and len(high)):
             return None
         return Estimate(float(value[0]), float(np.percentile(low, 2.5)), float(np.percentile(high, 97.5)))
@@ -83,6 +83,11 @@ class Bootstrap:
         blocks = np.array_split(self.weights, 1 + self.weights.size // 2**22)
         sums = np.concatenate([values.astype(float) @ block.T for block in blocks], axis=-1)
         return [(sums + extreme * self.imaginary) / (values.shape[-1] + self.imaginary) for extreme in extremes]
+
+
+def paired_gain(after: np.ndarray, before: np.ndarray) -> Estimate:
+    """By how much the mean of one model's credit (N,) exceeds another's on the same images."""
+    return Bootstrap(len(after)).mean(after.astype(float) - before, least=-1)
 
 
 def class_accuracies(correct: np.ndarray, labels: np.ndarray) -> dict[int, float]:

@@ -8,7 +8,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from contrastive.data.decode import decode_many
+from contrastive.data.decode import decode_many, sampled_bounds
 from contrastive.data.rgbd import read_depth
 from contrastive.data.source import Source
 from contrastive.evaluation.features import frozen_copy, in_batches, inference_batch
@@ -26,6 +26,8 @@ class Stream:
     def __init__(self, model: ImageEncoder | Classifier, source: Source, accelerator: Accelerator) -> None:
         self.model = frozen_copy(model, accelerator.device)
         self.source, self.accelerator = source, accelerator
+        encoder = model.encoder if isinstance(model, Classifier) else model
+        self.scaling = encoder.architecture.scaling.completed(sampled_bounds(source))
         self.unreadable: dict[int, str] = {}
 
     def blocks(self, progress: Callable[[float], None]) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -43,9 +45,9 @@ class Stream:
 
     def _run(self, first: int, positions: np.ndarray) -> tuple[list[int], Tensor, dict[int, str]]:
         numbers = (first + positions).tolist()
-        pixels, _, faults = decode_many(self.source, numbers, self.model.image_size)
-        inputs = torch.from_numpy(pixels), *read_depth(self.source, numbers, self.model.image_size)
+        block = decode_many(self.source, numbers, self.model.image_size, self.scaling)
+        inputs = torch.from_numpy(block.pixels), *read_depth(self.source, numbers, self.model.image_size)
         images, *depth = (each.to(self.accelerator.device) for each in inputs)
         with torch.no_grad(), self.accelerator.autocast():
             outputs = self.model(images / 255, *depth)
-        return numbers, outputs.float().cpu(), faults
+        return numbers, outputs.float().cpu(), block.faults

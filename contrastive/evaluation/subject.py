@@ -38,14 +38,14 @@ class Subject:
         self.batch_size = inference_batch(image_size, accelerator.device)
         self.depth: list[Tensor] = []
 
-    def beside(self, depth: tuple[Tensor, ...]) -> "Subject":
+    def beside(self, depth: tuple[Tensor, ...]) -> Subject:
         """This subject for one batch, whose depth stays as it is while its colour is perturbed."""
         bound, size = copy.copy(self), (self.image_size, self.image_size)
         bound.depth = [F.interpolate(each.to(self.accelerator.device), size, mode="nearest-exact") for each in depth]
         return bound
 
     def logits(self, images: Tensor) -> Tensor:
-        """Logits (N, classes) of float images (N, 3, H, W) in [0, 1]."""
+        """Logits (N, classes) of images (N, 3, H, W): uint8, or float in [0, 1]."""
         logits = self.model(self._fitted(images), *self.depth)
         if logits.shape != (len(images), len(self.classes)):
             raise UserError(
@@ -79,6 +79,7 @@ class Subject:
         """
         if hasattr(self.model, "attention_map"):
             return self.model.attention_map(self._fitted(images), *self.depth)  # type: ignore[operator]
+        images = self._fitted(images)
         whole, predicted = self.probabilities(images).max(dim=1, keepdim=True)
         cells = torch.eye(_CELLS**2, device=images.device).view(-1, 1, _CELLS, _CELLS)
         hidden = F.interpolate(cells, images.shape[-2:]).bool()
@@ -86,7 +87,16 @@ class Subject:
         return (whole - left).clamp(min=0).view(-1, _CELLS, _CELLS)
 
     def _fitted(self, images: Tensor) -> Tensor:
+        """Float images of the model's size. Those of 8 bits are resized as a file is."""
         size = (self.image_size, self.image_size)
+        if images.shape[-2:] != size and images.is_cpu and not images.is_floating_point():
+            images = images.contiguous(memory_format=torch.channels_last)
+            images = F.interpolate(images, size, mode="bicubic", antialias=True).contiguous()
+        images = as_float(images)
         if images.shape[-2:] == size:
             return images
         return F.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)
+
+
+def as_float(images: Tensor) -> Tensor:
+    return images if images.is_floating_point() else images / 255

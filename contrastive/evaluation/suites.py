@@ -13,6 +13,7 @@ from torch import Tensor
 from augment.corruptions import EXTRA, STANDARD, corrupt
 from augment.corruptions.beyond import BEYOND, occlude_attended, perturb
 from contrastive.data.images import ImageSet
+from contrastive.data.splits import stratified_sample
 from contrastive.errors import UserError
 from contrastive.evaluation import attacks
 from contrastive.evaluation.subject import Subject
@@ -27,7 +28,7 @@ GROUPS = {
 }
 MODEL_DEPENDENT = (ATTENDED, *attacks.STEPS)
 RESEMBLING = {
-    "noise": ("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise"),
+    "noise": ("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "low_light"),
     "color": ("brightness", "contrast", "saturate", "color_loss", "illumination"),
     "erasure": ("occlusion", ATTENDED),
     "crop": ("scale",),
@@ -51,11 +52,16 @@ class Batch:
 
     @cached_property
     def attention(self) -> Tensor:
-        return self.subject.attention(self.pixels / 255)
+        return self.subject.attention(self.pixels)
+
+    @cached_property
+    def grey(self) -> Tensor:
+        """The positions in the batch of the images that have no colour."""
+        return (self.pixels == self.pixels[:, :1]).flatten(1).all(dim=1).nonzero()[:, 0]
 
 
 Perturbation = Callable[[Batch, int], Tensor]
-"""A batch and a severity to float images (N, 3, H, W) in [0, 1]."""
+"""A batch and a severity to images (N, 3, H, W): uint8 or, for an attack, float in [0, 1]."""
 
 
 @dataclass(frozen=True)
@@ -64,16 +70,22 @@ class Suite:
 
     Attributes:
         numbers: The images of `images` that are scored.
-        available: How many there were to choose from.
+        sample_size: How many of them come first, and have the classes in proportion. The rest are of rare classes,
+            and count only in figures by class.
         recipe: All that decides the perturbed pixels, apart from the images.
     """
 
     images: ImageSet
     numbers: np.ndarray
-    available: int
+    sample_size: int
     perturbations: dict[str, Perturbation] = field(default_factory=dict)
     origin: Literal["generated", "released"] = "generated"
     recipe: str = ""
+
+    @classmethod
+    def of_all(cls, images: ImageSet, numbers: np.ndarray) -> Suite:
+        """These images, clean, in an order that depends on their content alone."""
+        return cls(images, stratified_sample(images, numbers, len(numbers)), len(numbers))
 
     def batch(self, subject: Subject, positions: np.ndarray) -> Batch:
         numbers, device = self.numbers[positions], subject.accelerator.device
@@ -82,14 +94,15 @@ class Suite:
             subject.beside(self.images.read_depth(numbers)), positions, self.images.read(numbers).to(device), labels
         )
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, with_size: bool = True) -> str:
         """Equal for two suites only if they hold the same images, with the same labels, perturbed alike."""
         classes, targets = self.images.classes, self.images.targets
         if targets is None:
             labels: list = [classes[label] for label in self.images.labels[self.numbers]]
         else:
             labels = [classes, targets[self.numbers].tolist()]
-        content = (self.images.identities[self.numbers].tolist(), labels, self.images.size, self.origin, self.recipe)
+        identities, size = self.images.identities[self.numbers].tolist(), self.images.size if with_size else None
+        content = (identities, labels, self.sample_size, size, self.origin, self.recipe)
         return xxhash.xxh64_hexdigest(ascii(content).encode())
 
 
@@ -112,5 +125,9 @@ def _generate(name: str, seed: int, batch: Batch, severity: int) -> Tensor:
         return attacks.attack(batch.subject.logits, batch.pixels / 255, batch.labels, name, severity)
     with torch.autocast(batch.pixels.device.type, enabled=False):
         if name == ATTENDED:
-            return occlude_attended(batch.pixels, batch.attention, severity, seed) / 255
-        return (perturb if name in BEYOND else corrupt)(batch.pixels, name, severity, seed) / 255
+            pixels = occlude_attended(batch.pixels, batch.attention, severity, seed)
+        else:
+            pixels = (perturb if name in BEYOND else corrupt)(batch.pixels, name, severity, seed)
+    if len(batch.grey):  # A camera with one channel has one channel of noise. A mean of three would weaken it.
+        pixels[batch.grey] = pixels[batch.grey, 1:2]
+    return pixels

@@ -1,10 +1,12 @@
 """What every encoder offers, whether it is a network or a sparse coder."""
 
+from dataclasses import field
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from contrastive.scaling import Scaling
 from contrastive.settings import settings
 
 Pooling = Literal["average", "attention"]
@@ -28,6 +30,8 @@ class Architecture:
     """The settings of a sparse-coding encoder."""
     depth: tuple[str, str] | None = None
     """If the encoder takes depth: the patterns of a colour file's name and of its depth file's."""
+    scaling: Scaling = field(default_factory=Scaling)
+    """How the values of 16-bit and float images were brought to 0 to 1."""
 
 
 class ImageEncoder(nn.Module):

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import asdict
 from importlib.util import find_spec
 
 import torch
@@ -39,7 +40,8 @@ def to_onnx(model: Classifier | ImageEncoder) -> tuple[bytes, float]:
         del part.metadata_props[:]  # The exporter's stack traces hold this computer's paths.
     metadata = {"image_size": str(model.image_size), "input": "float32 RGB in [0, 1], NCHW, resized whole by bicubic"}
     lists = {name: json.dumps(values) for name in ("classes", "thresholds") if (values := getattr(model, name, None))}
-    onnx.helper.set_model_props(proto, metadata | lists)
+    scaling = (model.encoder if isinstance(model, Classifier) else model).architecture.scaling
+    onnx.helper.set_model_props(proto, metadata | lists | {"scaling": json.dumps(asdict(scaling))})
     content = proto.SerializeToString()
 
     images = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))

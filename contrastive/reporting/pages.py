@@ -1,6 +1,5 @@
 """Self-contained HTML pages. They load nothing, and only the map runs a script."""
 
-from statistics import fmean
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,7 +11,8 @@ from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.suites import MODEL_DEPENDENT
 from contrastive.reporting import charts, pictures, wording
 
-COMPARISON_MARK = "robust-contrastive compare"
+_COMPARISON = "robust-contrastive compare"
+COMPARISON_SIGNATURE = (f'<meta name="generator" content="{_COMPARISON}">'.encode(),)
 _CURVES = {
     "loss": "Loss",
     "knn_accuracy": "Validation kNN accuracy",
@@ -46,14 +46,14 @@ def report_page(
 
 
 def comparison_page(comparison: Comparison) -> str:
-    clean = [fmean(seeds) for seeds in comparison.overall["Clean"].accuracy]
+    clean = comparison.clean_sample
     severity_charts = [
         charts.severity_chart(wording.spoken(name), [[first, *rest] for first, rest in zip(clean, curves, strict=True)])
         for name, curves in comparison.by_severity.items()
     ]
     return render(
         "compare.html",
-        generator=COMPARISON_MARK,
+        generator=_COMPARISON,
         comparison=comparison,
         severity_charts=severity_charts,
         training_charts=_training_charts(comparison.metrics),

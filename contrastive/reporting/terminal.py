@@ -17,7 +17,18 @@ from contrastive.evaluation.multi_label import MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult
 from contrastive.evaluation.robustness import RobustnessResult
 from contrastive.evaluation.statistics import Estimate
-from contrastive.reporting.wording import describe_test_set, figures, leak_notes, over_seeds, percent, points, summary
+from contrastive.reporting.wording import (
+    describe_comparison,
+    describe_test_set,
+    figures,
+    leak_notes,
+    over_seeds,
+    percent,
+    points,
+    summary,
+    training_outcome,
+    validation_score,
+)
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -63,14 +74,16 @@ class Terminal:
         """Put the latest training metrics beside the bar."""
         self.status = f"loss {row['loss']:.3f}, {row['images_per_second']:,.0f} images/s"
         if "knn_accuracy" in row:
-            self.say(f"Step {row['step']}: validation kNN accuracy {percent(row['knn_accuracy'])}")
+            accuracy = percent(row["knn_accuracy"])
+            self.say(f"Step {row['step']}: validation kNN accuracy {accuracy} of {row['knn_images']:,} images")
 
     def show_probe(self, result: ProbeResult | MultiLabelResult) -> None:
         if isinstance(result, MultiLabelResult):
             return self._show_multi_label(result)
         scores: dict[str, float | Estimate | None] = {
             "Accuracy": Estimate(result.accuracy, *result.accuracy_interval),
-            "Untrained encoder": result.untrained_accuracy,
+            "The same with the copies": result.accuracy_with_copies,
+            "Probe on the starting weights": result.starting_accuracy,
             "Macro accuracy": result.macro_accuracy,
             "Top-5 accuracy": result.top5_accuracy if len(result.classes) > 5 else None,
             "kNN accuracy": result.knn_accuracy,
@@ -100,8 +113,11 @@ class Terminal:
         rows += [[title, "", "", *map(percent, astuple(rates))] for title, rates in means.items()]
         self._table(["", "Images", "AP", "Precision", "Recall", "F1", "Threshold"], rows)
         self.say(f"mAP: {percent(Estimate(result.mean_average_precision, *result.mean_average_precision_interval))}")
-        if result.untrained_mean_average_precision is not None:
-            self.say(f"mAP of the untrained encoder: {percent(result.untrained_mean_average_precision)}")
+        others = {
+            "with the copies": result.mean_average_precision_with_copies,
+            "of the starting weights": result.starting_mean_average_precision,
+        }
+        self.say(*(f"mAP {which}: {percent(score)}" for which, score in others.items() if score is not None))
 
     def show_robustness(self, result: RobustnessResult) -> None:
         self.say("", describe_test_set(result.test_set))
@@ -117,10 +133,10 @@ class Terminal:
         if any(scores.resembles_training for scores in result.perturbations.values()):
             self.say("  * resembles a training augmentation")
         self._table(["", ""], ([title, percent(value)] for title, value in figures(result).items()))
-        self.say(*summary(result))
+        self.say(*summary(result), *training_outcome(result))
 
     def show_comparison(self, comparison: Comparison) -> None:
-        self.say(describe_test_set(comparison.test_set))
+        self.say(describe_comparison(comparison))
         names, overall = comparison.runs, comparison.overall
         if len(names) == 2:
             rows = [
@@ -128,10 +144,12 @@ class Terminal:
                 for title, row in (overall | comparison.perturbations).items()
             ]
             self._table(["", "1", "2", "Difference (95% interval)"], rows)
-        shown = {"Validation": comparison.validation} | {title: row.accuracy for title, row in overall.items()}
         self.say(*(f"{number}: {name}" for number, name in enumerate(names, 1)))
-        rows = [[str(n + 1), *(over_seeds(scores[n]) for scores in shown.values())] for n in range(len(names))]
-        self._table(["", *shown], rows)
+        rows = [
+            [str(n + 1), validation_score(comparison, n), *(over_seeds(row.accuracy[n]) for row in overall.values())]
+            for n in range(len(names))
+        ]
+        self._table(["", "Validation", *overall], rows)
 
     def _table(self, titles: list[str], rows: Iterable[list[str]]) -> None:
         columns = [Column(title, justify="right" if n else "left", overflow="fold") for n, title in enumerate(titles)]

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import wandb
-from requests.utils import get_netrc_auth
 
 from contrastive.evaluation.multi_label import MultiLabelResult
 from contrastive.evaluation.probe import ProbeResult
@@ -19,6 +18,7 @@ from contrastive.evaluation.suites import SEVERITIES
 from contrastive.reporting.wording import figures
 from contrastive.settings import settings
 
+_GIVING_UP = "W&B failed, and the run goes on without it"
 _CONNECT_SECONDS = 20
 _FINISH_SECONDS = 60
 """How long a finished run waits for its uploads. W&B's own default is to outwait any outage."""
@@ -48,13 +48,13 @@ class Tracker:
         self.say = say
         self.run: wandb.Run | None = None
 
-    def __enter__(self) -> "Tracker":
+    def __enter__(self) -> Tracker:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        attempts = []
-        with self._tolerating_failure():
-            attempts = _modes_to_try(self.config.mode)
+        attempts = ["offline"]
+        with self._tolerating_failure("W&B could not go online"):
+            attempts = self._modes_to_try()
         for attempt in attempts:
-            with self._tolerating_failure():
+            with self._tolerating_failure("W&B could not go online" if attempt == "online" else _GIVING_UP):
                 self._open(attempt)
                 break
         return self
@@ -106,6 +106,17 @@ class Tracker:
 
         self._send(content)
 
+    def _modes_to_try(self) -> list[str]:
+        asked = os.environ.get("WANDB_MODE") if self.config.mode == "auto" else self.config.mode
+        mode = asked or wandb.setup().settings.mode  # That is where `wandb offline` shows.
+        if mode != "online":
+            return [] if mode == "disabled" else ["offline"]
+        if _logged_in():
+            return ["online", "offline"]
+        if asked:
+            self.say("W&B cannot go online, as you are not logged in; run `wandb login`")
+        return ["offline"]
+
     def _open(self, mode: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.run = wandb.init(
@@ -135,27 +146,25 @@ class Tracker:
                 self.run.log(content())
 
     @contextmanager
-    def _tolerating_failure(self) -> Iterator[None]:
+    def _tolerating_failure(self, outcome: str = _GIVING_UP) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self.run = None
-            self.say(f"W&B failed, and the run goes on without it: {' '.join(str(error).split())}")
-
-
-def _modes_to_try(mode: str) -> list[str]:
-    if mode == "auto":
-        mode = os.environ.get("WANDB_MODE") or wandb.setup().settings.mode  # That is where `wandb offline` shows.
-    if mode == "disabled":
-        return []
-    return ["online", "offline"] if mode == "online" and _logged_in() else ["offline"]
+            self.say(f"{outcome}: {' '.join(str(error).split())}")
 
 
 def _logged_in() -> bool:
-    """Look for a key where `wandb login` leaves it. W&B's own check would prompt."""
-    server = wandb.setup().settings.base_url
-    keys = ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE")
-    return any(os.environ.get(key) for key in keys) or bool(get_netrc_auth(server))
+    """Ask W&B, which looks for credentials only while its own setting is online."""
+    if wandb.run:  # Beside a program's own run, W&B refuses the question.
+        return not wandb.run.offline
+    settings = wandb.setup().settings
+    before = settings.mode, settings.silent
+    settings.mode, settings.silent = "online", True
+    try:
+        return wandb.login(prompt=False, verify=False)
+    finally:
+        settings.mode, settings.silent = before
 
 
 def _of_one_label(result: ProbeResult) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """Results in plain words, for the terminal and the page alike."""
 
 import statistics
+from typing import Any
 
+from contrastive.evaluation.comparison import Comparison
 from contrastive.evaluation.robustness import RobustnessResult, TestSet
 from contrastive.evaluation.statistics import Estimate
 
 _FEW_IMAGES = 100
+_KINDS, _OTHER = {"standard": "standard corruption", "adversarial": "attack"}, "further perturbation"
 GROUP_TITLES = {
     "standard": "Standard corruptions",
     "extra": "Extra corruptions",
@@ -65,6 +68,11 @@ def describe_test_set(test: TestSet) -> str:
     return " ".join(
         [
             f"{size} test images of {test.name}, at {test.image_size} px.",
+            *(
+                [f"Figures by class use {test.rare_class_images:,} more, of rare classes."]
+                if test.rare_class_images
+                else []
+            ),
             origin,
             *["Images have several labels, so every score is a mean average precision (mAP)."]
             * (test.measure == "mAP"),
@@ -75,8 +83,9 @@ def describe_test_set(test: TestSet) -> str:
 
 
 def leak_notes(copies_dropped: int, pretrained_on: int) -> list[str]:
+    copies = counted(copies_dropped, "test image")
     notes = {
-        f"Left out {copies_dropped:,} exact copies of training images.": copies_dropped,
+        f"Left out {copies} that copied a training image or another test image.": copies_dropped,
         f"{pretrained_on:,} of the test images were seen in pre-training, without their labels.": pretrained_on,
     }
     return [note for note, count in notes.items() if count]
@@ -85,7 +94,14 @@ def leak_notes(copies_dropped: int, pretrained_on: int) -> list[str]:
 def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
     """The headline figures by title."""
     clean, corrupted, measure = result.clean, result.corrupted, result.test_set.measure
-    shown: dict[str, float | Estimate | None] = {f"Clean {measure}": clean.accuracy}
+    whole, test = result.clean_all, result.test_set
+    shown: dict[str, float | Estimate | None] = {f"Clean {measure}": whole.accuracy}
+    if result.clean_with_copies is not None:
+        shown[f"The same with the copies, on all {whole.images + test.copies_dropped:,} images"] = (
+            result.clean_with_copies
+        )
+    if _sample_differs(result):
+        shown[f"The same on the {test.images:,} that were perturbed, at {test.image_size} px"] = clean.accuracy
     if corrupted:
         shown[f"Corrupted {measure} ({counted(len(corrupted.names), 'corruption')} × 5 severities)"] = (
             corrupted.accuracy
@@ -102,7 +118,7 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
         shown[f"{titled(measure)} on {result.shift.name} (natural shift, {result.shift.images:,} images)"] = (
             result.shift.accuracy
         )
-    for title, scores in {"clean": clean, "corrupted": corrupted, "natural shift": result.shift}.items():
+    for title, scores in {"clean": whole, "corrupted": corrupted, "natural shift": result.shift}.items():
         if scores and measure == "accuracy":
             shown[f"Macro accuracy, {title}"] = scores.macro_accuracy
         if scores:
@@ -110,24 +126,65 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
     return shown
 
 
+def _sample_differs(result: RobustnessResult) -> bool:
+    return (result.clean.images, result.clean.accuracy) != (result.clean_all.images, result.clean_all.accuracy)
+
+
+def change(gain: Estimate, images: str, before: float, after: float) -> str:
+    """Whether training helped on some images, as far as the interval of its gain can tell."""
+    verdict = "helped" if gain.low > 0 else "hurt" if gain.high < 0 else "made no clear difference"
+    return f"Training {verdict} on {images}: from {percent(before)} to {percent(after)}, {points(gain)} points."
+
+
+def training_outcome(result: RobustnessResult, probe: dict[str, Any] | None = None) -> list[str]:
+    """What training did to the starting weights, from the report or else from the run's `probe.json`."""
+    measure = "accuracy" if result.test_set.measure == "accuracy" else "mean_average_precision"
+    if probe and probe.get("kept_start"):
+        return [
+            f"Fine-tuning did not help: it validated worse than a probe on {probe['starting_weights']}, which was kept."
+        ]
+    if start := result.start:
+        changes = [change(start.clean_gain, "clean images", start.clean, result.clean_all.accuracy.value)]
+        if start.corrupted_gain and start.corrupted is not None and result.corrupted:
+            changes.append(
+                change(start.corrupted_gain, "corrupted images", start.corrupted, result.corrupted.accuracy.value)
+            )
+        return [*changes, f"The starting point is a probe on {start.name}."]
+    if probe and probe.get("gain_over_start"):
+        gain, before = Estimate(**probe["gain_over_start"]), probe[f"starting_{measure}"]
+        outcome = change(gain, "the run's own clean test images", before, probe[measure])
+        return [outcome, f"The starting point is a probe on {probe['starting_weights']}."]
+    return []
+
+
 def summary(result: RobustnessResult) -> list[str]:
     """How good the classifier is, what hurts it most, and which classes suffer."""
-    corrupted = result.corrupted
-    opening = f"The classifier is right on {percent(result.clean_accuracy)} of clean test images"
-    closing = " and on {} of corrupted ones."
-    if result.test_set.measure == "mAP":
-        opening = f"The classifier's mAP is {percent(result.clean_accuracy)} on clean test images"
-        closing = " and {} on corrupted ones."
-    sentences = [opening + (closing.format(percent(corrupted.accuracy.value)) if corrupted else ".")]
+    corrupted, whole, clean = result.corrupted, result.clean_all, result.clean_accuracy
+    model = f"The classifier, with the encoder {result.encoder}," if result.encoder else "The classifier"
+    scores = "has an mAP of {} on" if result.test_set.measure == "mAP" else "is right on {} of"
+    sentences = [f"{model} {scores.format(percent(whole.accuracy.value))} {counted(whole.images, 'clean test image')}."]
+    means = {
+        group: [each.mean.value for each in result.perturbations.values() if _KINDS.get(each.group, _OTHER) == group]
+        for group in (_KINDS["standard"], _OTHER, _KINDS["adversarial"])
+    }
+    parts = [f"{percent(statistics.fmean(v))} under {counted(len(v), kind)}" for kind, v in means.items() if v]
+    if parts and _sample_differs(result):
+        test = result.test_set
+        sentences.append(
+            f"On {test.images:,} of them at {test.image_size} px it gets {_listed([f'{percent(clean)} clean', *parts])}."
+        )
+    elif parts:
+        sentences.append(f"It gets {_listed(parts)}.")
     if corrupted and corrupted.like_training and corrupted.unlike_training:
         sentences.append(
             f"On corruptions unlike its training augmentations it gets {percent(corrupted.unlike_training.value)}."
         )
     natural = {
-        name: scores.mean.value for name, scores in result.perturbations.items() if scores.group != "adversarial"
+        spoken(name): each.mean.value for name, each in result.perturbations.items() if each.group != "adversarial"
     }
-    if len(set(natural.values())) > 1:
-        sentences.append(f"It does worst under {_lowest({spoken(name): value for name, value in natural.items()}, 3)}.")
+    harmful = {name: value for name, value in natural.items() if value < clean - 1e-9}
+    if harmful and len(set(natural.values())) > 1:
+        sentences.append(f"It does worst under {_lowest(harmful, min(3, len(natural) - 1))}.")
     by_class = {
         name: scores.clean_accuracy if scores.corrupted_accuracy is None else scores.corrupted_accuracy
         for name, scores in result.per_class.items()
@@ -144,5 +201,21 @@ def summary(result: RobustnessResult) -> list[str]:
 
 
 def _lowest(values: dict[str, float], count: int) -> str:
-    *first, last = (f"{name} ({percent(values[name])})" for name in sorted(values, key=values.__getitem__)[:count])
+    return _listed([f"{name} ({percent(values[name])})" for name in sorted(values, key=values.__getitem__)[:count]])
+
+
+def _listed(phrases: list[str]) -> str:
+    *first, last = phrases
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def validation_score(comparison: Comparison, number: int) -> str:
+    """A run's validation score, with the number of images that it is from."""
+    scores = comparison.validation[number]
+    return f"{over_seeds(scores)} of {comparison.validation_images[number]:,}" if scores else "none"
+
+
+def describe_comparison(comparison: Comparison) -> str:
+    whole = comparison.clean_images > comparison.test_set.images
+    clean = f" Clean scores are on all {comparison.clean_images:,}." if whole else ""
+    return describe_test_set(comparison.test_set) + clean

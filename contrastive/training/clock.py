@@ -1,5 +1,7 @@
 """How far a run has come, as all of its processes agree."""
 
+import itertools
+import json
 import signal
 import threading
 import time
@@ -8,8 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import distributed
+
+_CLOCKS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -19,29 +22,42 @@ class Length:
     steps: int | None = None
     seconds: float | None = None
 
-    def progress(self, step: int, seconds: float) -> float:
-        """The share that is done after `step` steps and `seconds`."""
-        return min(1, step / self.steps if self.steps else seconds / (self.seconds or 1))
+    def progress(self, step: int, seconds: float, compile_seconds: float = 0) -> float:
+        """The share that is done after `step` steps and `seconds` of training.
+
+        Training has the time that compiling leaves, but at least half of the length.
+        """
+        if self.steps:
+            return min(1, step / self.steps)
+        assert self.seconds
+        return min(1, seconds / max(self.seconds - compile_seconds, self.seconds / 2))
 
 
 class Clock:
     """Seconds of training, and whether a stop has been asked for.
 
-    Processes must take the same decisions at the same step, so they share readings. They do so over the
-    CPU, which does not make a GPU wait.
+    Processes must take the same decisions at the same step, so all take the main one's readings. These travel through
+    the store that the processes met at: that makes no GPU wait, and needs no connection that could fail to be made.
     """
 
     def __init__(self, seconds: float) -> None:
         self.started = time.monotonic() - seconds
         self.signal = 0
-        self.group: Any = distributed.new_group(backend="gloo") if distributed.is_initialized() else None
+        self.store: Any = None
+        if distributed.is_initialized() and distributed.group.WORLD:
+            self.store = distributed.PrefixStore(f"clock-{next(_CLOCKS)}", distributed.group.WORLD.get_group_store())
 
     def read(self) -> tuple[float, int]:
         """The seconds so far, and the number of the signal that any process has received, or 0."""
-        reading = torch.tensor([time.monotonic() - self.started, self.signal], dtype=torch.float64)
-        if self.group:
-            distributed.all_reduce(reading, distributed.ReduceOp.MAX, self.group)
-        return reading[0].item(), int(reading[1])
+        if self.store and (rank := distributed.get_rank()):
+            if self.signal:
+                self.store.set("signal", str(self.signal))
+            seconds, stop = json.loads(self.store.queue_pop(f"readings-{rank}"))
+            return seconds, stop
+        reading = time.monotonic() - self.started, self.signal or (self.store.add("signal", 0) if self.store else 0)
+        for rank in range(1, distributed.get_world_size() if self.store else 1):
+            self.store.queue_push(f"readings-{rank}", json.dumps(reading))
+        return reading
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:

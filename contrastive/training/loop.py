@@ -1,5 +1,6 @@
 """The training loop."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -9,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from timm.layers import convert_sync_batchnorm
-from torch import Tensor, nn
+from torch import Tensor
 
 from contrastive.data.batches import Batches
 from contrastive.errors import UserError
 from contrastive.hardware import seeded
+from contrastive.training.batch_norm import synchronise_batch_norms
 from contrastive.training.clock import Clock, Length
 from contrastive.training.collapse import collapse_signals
+from contrastive.training.objective import Objective
 from contrastive.training.optimizers import OptimizerConfig, build_optimizers
 
 LOG_STEPS = 20
@@ -52,10 +54,9 @@ class Hooks:
 class Trainer:
     """Trains an `Objective`."""
 
-    def __init__(self, objective: nn.Module, config: OptimizerConfig, accelerator: Accelerator, seed: int) -> None:
-        if accelerator.num_processes > 1 and accelerator.device.type == "cuda":
-            # Statistics of one process's images could give the positive away. On a CPU there is no such layer.
-            objective = convert_sync_batchnorm(objective)
+    def __init__(self, objective: Objective, config: OptimizerConfig, accelerator: Accelerator, seed: int) -> None:
+        if accelerator.num_processes > 1 and accelerator.device.type != "cpu":
+            synchronise_batch_norms(objective)  # Statistics of one process's images could give the positive away.
         self.objective = objective.to(accelerator.device).train()
         for name, module in objective.named_modules():
             if config.frozen_norms and name.endswith("encoder"):
@@ -63,9 +64,10 @@ class Trainer:
         self.config = config
         self.accelerator = accelerator
         self.seed = seed
-        self.model, *self.optimizers = accelerator.prepare(objective, *build_optimizers(objective, config))
+        # Prepared optimisers would each update the loss scale, so that the second unscales by the wrong one.
+        self.model, self.optimizers = accelerator.prepare(objective), build_optimizers(objective, config)
         self.step = 0
-        self.seconds = 0.0
+        self.seconds = self.compile_seconds = 0.0
         self.losses = torch.zeros(2, device=accelerator.device)  # Their sum and number since the last row.
 
     def state(self) -> dict[str, Any]:
@@ -74,6 +76,7 @@ class Trainer:
         return {
             "step": self.step,
             "seconds": self.seconds,
+            "compile_seconds": self.compile_seconds,
             "losses": self.losses,
             "objective": self.objective.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
@@ -82,6 +85,7 @@ class Trainer:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.step, self.seconds = state["step"], state["seconds"]
+        self.compile_seconds = state.get("compile_seconds", 0.0)
         self.losses.copy_(state["losses"])
         self.objective.load_state_dict(state["objective"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
@@ -89,11 +93,28 @@ class Trainer:
         if self.accelerator.scaler and state["scaler"]:
             self.accelerator.scaler.load_state_dict(state["scaler"])
 
+    def progress(self, length: Length) -> float:
+        return length.progress(self.step, self.seconds, self.compile_seconds)
+
+    def compile(self, batches: Batches) -> float:
+        """Compile every kind of step now, so that none stalls the schedule. Return the seconds; nothing is learnt."""
+        clock, before = Clock(0), copy.deepcopy(self.objective.state_dict())
+        batch, labels = next(batches.from_step(self.step, self.accelerator.device))
+        self.objective.compile_parts()
+        with seeded(self.seed):
+            for progress in self.objective.phases():
+                self.accelerator.backward(self.model(batch, progress, labels)[0])
+                self.objective.zero_grad()
+        self.objective.load_state_dict(before)
+        seconds, _ = clock.read()
+        self.compile_seconds += seconds
+        return seconds
+
     def run(self, batches: Batches, length: Length, hooks: Hooks) -> None:
         """Train until `length` is reached."""
         clock = Clock(self.seconds)
         feed = batches.from_step(self.step, self.accelerator.device)
-        progress = length.progress(self.step, self.seconds)
+        progress = self.progress(length)
         saved_at, logged_at, waited = self.seconds, (self.step, self.seconds), 0.0
         with clock.catching_signals(), seeded(self.seed):
             while progress < 1:
@@ -102,7 +123,7 @@ class Trainer:
                 waited += time.monotonic() - asked
                 embeddings = self.take_step(batch, progress, labels)
                 self.seconds, signal = clock.read()
-                before, progress = progress, length.progress(self.step, self.seconds)
+                before, progress = progress, self.progress(length)
                 hooks.advance(progress)
 
                 validate = int(progress * VALIDATIONS) > int(before * VALIDATIONS)
@@ -126,11 +147,14 @@ class Trainer:
         torch.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
         loss, embeddings = self.model(batch, progress, labels)
         self.accelerator.backward(loss)
+        scaler = self.accelerator.scaler
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak_lr"] * self.config.rate_factor(progress)
-            optimizer.step()
+            scaler.step(optimizer) if scaler else optimizer.step()
             optimizer.zero_grad()
+        if scaler:
+            scaler.update()
         self.losses[0] += loss.detach()
         self.losses[1] += 1
         self.step += 1

@@ -58,8 +58,13 @@ class Objective(nn.Module):
     def partner(self, images: Tensor, anchor: Anchor, maps: Tensor, progress: float) -> Tensor:
         return self.views.partner(images, anchor, maps, *self.augment.started(progress)).images
 
+    def phases(self) -> list[float]:
+        """The progress at which each different kind of step is first taken."""
+        return sorted({0, self.augment.erasure.after, self.augment.noise.after or 0} - {1})
+
     def compile_parts(self) -> None:
         """Compile the views and the encoders. lightly's losses index by masks, which would break the graph."""
+        torch.compiler.reset()  # Earlier runs' versions would count towards the limit past which nothing is compiled.
         for name in ("anchor", "partner"):
             setattr(self.views, name, torch.compile(getattr(self.views, name), dynamic=False))
         for branch in self.children():

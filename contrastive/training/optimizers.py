@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from timm.optim.muon import zeropower_via_newtonschulz
-from torch import nn
+from torch import foreach, nn
 from torch.optim import Optimizer
 
 from contrastive.hardware import has_native_bf16
@@ -37,7 +37,7 @@ class OptimizerConfig:
     decay: Share = 0.7
     """Share of the run, at its end, over which the rate falls linearly to zero."""
 
-    def with_defaults(self, from_hub: bool = False, supervised: bool = False) -> "OptimizerConfig":
+    def with_defaults(self, from_hub: bool = False, supervised: bool = False) -> OptimizerConfig:
         name = self.name or ("adamw" if from_hub else "muon")
         return replace(
             self,
@@ -104,7 +104,7 @@ class Muon(Optimizer):
                 by_shape[parameter.shape].append(parameter)
                 if not self.state[parameter]:
                     self.state[parameter]["velocity"] = torch.zeros_like(parameter)
-            torch._foreach_mul_(group["params"], 1 - group["lr"] * group["weight_decay"])
+            foreach.mul_(group["params"], 1 - group["lr"] * group["weight_decay"])
             for parameters in by_shape.values():
                 self._update(parameters, group["lr"], group["momentum"])
 
@@ -112,11 +112,11 @@ class Muon(Optimizer):
         """Step parameters of one shape, as one batch of matrices."""
         gradients: list = [parameter.grad for parameter in parameters]
         velocities = [self.state[parameter]["velocity"] for parameter in parameters]
-        torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+        foreach.lerp_(velocities, gradients, 1 - momentum)
         # Channels go last, as they lie in memory; the order of a matrix's columns does not matter.
-        updates = torch.stack([u.movedim(1, -1) for u in torch._foreach_lerp(gradients, velocities, momentum)])
+        updates = torch.stack([u.movedim(1, -1) for u in foreach.lerp(gradients, velocities, momentum)])
         matrices = updates.flatten(2)
         matrices = zeropower_via_newtonschulz(matrices.squeeze(0), 3, [(3.4445, -4.775, 2.0315)], dtype=self.dtype)
         scale = max(1, matrices.shape[-2] / matrices.shape[-1]) ** 0.5
         steps = matrices.reshape(updates.shape).float().movedim(-1, 2).unbind()
-        torch._foreach_add_(parameters, steps, alpha=-rate * scale)
+        foreach.add_(parameters, steps, alpha=-rate * scale)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from augment.unit_range import without_range_checks
 from contrastive.models.encoder import Encoder
 from contrastive.training.objective import Branch, Objective
 from contrastive.training.views import AugmentConfig
@@ -21,7 +22,12 @@ class SupervisedObjective(Objective):
         head = nn.Linear(encoder.map_width, classes)
         super().__init__(Branch(encoder, head, chunk_size), augment)
         self.smoothing = smoothing
-        self.erasure = replace(augment.erasure, p=1).module()
+        self.erasure = without_range_checks(replace(augment.erasure, p=1).module())
+
+    def start_from(self, probe: nn.Linear) -> None:
+        """Take the weights of a head that was fitted on the frozen encoder, and which ignores any further features."""
+        width = self.branch.encoder.map_width
+        self.branch.head.load_state_dict({"weight": probe.weight[:, :width], "bias": probe.bias})
 
     def forward(self, batch: Tensor, progress: float, labels: Tensor) -> tuple[Tensor, None]:
         views, (erase, noise) = self.anchor(batch.float().div_(255)).images, self.augment.started(progress)
@@ -31,8 +37,13 @@ class SupervisedObjective(Objective):
         return F.cross_entropy(logits.float(), labels, label_smoothing=self.smoothing), None
 
     def _erased(self, views: Tensor, labels: Tensor) -> Tensor:
-        weights, maps = self.branch.get_parameter("head.weight").detach(), None
+        maps = None
         if self.augment.erasure.method == "guided":
-            _, maps = self.branch(views, weights[labels] - weights.mean(dim=0))
+            _, maps = self.branch(views, class_directions(self.branch.get_parameter("head.weight"), labels))
         with torch.autocast(views.device.type, enabled=False):
             return self.erasure(views, maps)
+
+
+def class_directions(weights: Tensor, labels: Tensor) -> Tensor:
+    """For each label (N,), the direction (N, D) in which a head's weights (classes, D) favour it over the others."""
+    return weights.detach()[labels] - weights.detach().mean(dim=0)

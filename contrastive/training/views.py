@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from augment import AttentionErasure, ColorLoss, Cutout, GaussianNoise, RandomCrop, RandomErasing, TwinViews
 from augment.erasure import AREA, SHARE, Erasure
+from augment.unit_range import without_range_checks
 from contrastive.settings import Share, ShareBounds, settings
 
 
@@ -76,7 +77,7 @@ class NoiseConfig:
     std: ShareBounds | None = None
     """Bounds of its standard deviation, where white is 1. Default: 0 to 0.1, or to 0.2 from hub weights."""
 
-    def with_defaults(self, from_hub: bool = False) -> "NoiseConfig":
+    def with_defaults(self, from_hub: bool = False) -> NoiseConfig:
         """From scratch, early noise slows the learning of features. Hub weights have those, and lack the robustness."""
         after, std = (0.0, (0.0, 0.2)) if from_hub else (0.75, (0.0, 0.1))
         return replace(self, after=after if self.after is None else self.after, std=self.std or std)
@@ -91,7 +92,7 @@ class AugmentConfig:
     color: ColorConfig = field(default_factory=ColorConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
 
-    def with_defaults(self, image_size: int, from_hub: bool = False, supervised: bool = False) -> "AugmentConfig":
+    def with_defaults(self, image_size: int, from_hub: bool = False, supervised: bool = False) -> AugmentConfig:
         """These settings with every default filled in. Smaller views take smaller crops.
 
         A supervised head is not fitted again on whole images, so its views stay close to those.
@@ -107,12 +108,13 @@ class AugmentConfig:
         """The module that makes these views."""
         filled = self.with_defaults(image_size)
         assert filled.noise.std
-        return TwinViews(
+        views = TwinViews(
             RandomCrop(**asdict(filled.crop)),
             ColorLoss(**asdict(self.color)),
             self.erasure.module(),
             GaussianNoise(self.noise.p, filled.noise.std),
         )
+        return without_range_checks(views)
 
     def started(self, progress: float) -> tuple[bool, bool]:
         """Whether erasure, and noise, have begun when the share `progress` of a run has passed."""
@@ -123,7 +125,7 @@ class AugmentConfig:
         views = self.views(image_size)
         noise = GaussianNoise(min(1, 2 * self.noise.p), views.noise.std)
         erasure = RandomErasing(min(1, 2 * self.erasure.p), self.erasure.area)
-        return nn.Sequential(RandomHorizontalFlip(p=self.crop.flip), views.color, erasure, noise)
+        return without_range_checks(nn.Sequential(RandomHorizontalFlip(p=self.crop.flip), views.color, erasure, noise))
 
     def for_maps(self, image_size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         """Makes a full-size view of each image with no erasure, to tell a map which differences do not matter."""

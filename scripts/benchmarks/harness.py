@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 import torch
 
-from contrastive.files import write_whole
+from contrastive.files import Output
 
 Figures = dict[str, Any]
 NO_WANDB: Any = {"mode": "disabled"}
@@ -42,7 +42,7 @@ class Results:
             futures = {name: pool.submit(_watched, *call) for name, call in calls.items()}
         for name, future in futures.items():
             self.figures[name] = future.result()
-            write_whole(self.file, json.dumps(self.figures, indent=1))
+            Output(self.file, overwrite=True).write(json.dumps(self.figures, indent=1))
             print(name, json.dumps(self.figures[name]), flush=True)
 
 

@@ -67,7 +67,7 @@ def run(data: str, sizes: Sequence[int], results: Results) -> None:
 def _write_sample(data: str, size: int, scratch: Path) -> None:
     source = find_images(data)
     labelled = [number for number, entry in enumerate(source.entries) if entry.label is not None]
-    for number in np.random.default_rng(0).permutation(labelled)[:_IMAGES]:
+    for number in np.random.default_rng(0).permutation(labelled)[:_IMAGES].tolist():
         item, path = source.fetch(number), scratch / "images" / str(source.entries[number].label) / f"{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         picture = Image.open(item) if isinstance(item, Path) else item
@@ -125,7 +125,7 @@ def _peer_step(scratch: Path, size: int) -> Figures:
     return {"images_per_second": len(numbers) / median_seconds(lambda: peer.step(0.5), 2)}
 
 
-def _both_views(config: "contrastive.PretrainConfig", batch: torch.Tensor, feature_maps: torch.Tensor) -> None:
+def _both_views(config: contrastive.PretrainConfig, batch: torch.Tensor, feature_maps: torch.Tensor) -> None:
     views, images = config.augment.views(batch.shape[-1]), batch / 255
     anchor = views.anchor(images, config.augment.view_size(batch.shape[-1]))
     views.partner(images, anchor, activation_map(feature_maps))

@@ -19,7 +19,7 @@ from benchmarks.harness import Figures, now
 from contrastive import hardware
 from contrastive.arguments import build
 from contrastive.commands.training_config import TrainingConfig
-from contrastive.files import write_whole
+from contrastive.files import Output
 from contrastive.run import Run
 from contrastive.training.loop import Trainer
 
@@ -44,7 +44,7 @@ def configured(kind: type, options: argparse.Namespace, changes: Changes) -> Any
 def kept(file: Path, work: Callable[[], Figures]) -> Figures:
     """What `work` gives, which is worked out only once."""
     if not file.exists():
-        write_whole(file, json.dumps(work(), indent=1))
+        Output(file).write(json.dumps(work(), indent=1))
     return json.loads(file.read_text())
 
 

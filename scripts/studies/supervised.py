@@ -39,7 +39,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Each network gets the time that the attention network takes for its views."""
-    configs = {name: arms.configured(FinetuneConfig, options, each) for name, each in (NETWORKS | ERASURES).items()}
+    configs = {
+        name: arms.configured(FinetuneConfig, options, each | {"validate": False})
+        for name, each in (NETWORKS | ERASURES).items()
+    }
     images = load_images(find_images(options.data), SIZE)
     costs = arms.kept(options.out / "costs.json", lambda: _costs(configs, images))
     speeds = {name: (config.batch_size or arms.BATCH) / costs[name] for name, config in configs.items()}

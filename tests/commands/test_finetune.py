@@ -12,7 +12,7 @@ QUICK = ["--batch-size", 16, "--report.perturbations", "fog"]
 
 def test_finetuning_from_scratch_gives_a_run_that_other_commands_take(labelled, tmp_path, run_cli):
     assert "Classifier: 48 labelled" in run_cli(
-        "finetune", "--data", labelled, "--out", tmp_path, "--epochs", 12, *QUICK
+        "finetune", "--data", labelled, "--out", tmp_path, "--epochs", 12, "--no-validate", *QUICK
     )
     scores, images = Run(tmp_path).probe_scores(), load_images(find_images(labelled), 32)
     assert scores["accuracy"] > 0.8 and scores["validation_accuracy"] is None

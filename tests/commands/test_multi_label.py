@@ -114,7 +114,7 @@ def test_odd_labels_are_mentioned(tagged, bert, tmp_path, run_cli):
 def test_without_a_language_model_the_default_head_is_linear(tagged, tmp_path, run_cli, refusal, monkeypatch):
     monkeypatch.setattr(label_names, "find_spec", lambda name: None)
     said = run_cli("pretrain", "--data", tagged, "--out", tmp_path, "--epochs", 1, "--report.perturbations", "fog")
-    assert "Using the linear head" in said and "mAP of the untrained encoder" in said
+    assert "Using the linear head" in said and "mAP of the starting weights" in said
     assert "[bert]" in refusal("probe", "--encoder", "small", "--data", tagged, "--head", "gat")
 
 

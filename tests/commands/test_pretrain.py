@@ -50,7 +50,7 @@ def test_the_run_folder(finished, labelled):
     assert probe["classes"] == ["across", "down", "plain"] and probe["test_images"] == 23
     assert probe["accuracy"] == report["clean_accuracy"] > 0.8 and 0 <= probe["untrained_accuracy"] <= 1
     assert report["corrupted_accuracy"] == pytest.approx(np.mean(list(report["accuracy"].values())[:15]))
-    assert len(report["accuracy"]) == 25 and {len(row) for row in report["accuracy"].values()} == {5}
+    assert len(report["accuracy"]) == 26 and {len(row) for row in report["accuracy"].values()} == {5}
     last = Run(folder).metrics()[-1]
     assert last["step"] == 24 and {
         "loss",

@@ -10,7 +10,7 @@ from PIL import Image
 import contrastive
 from augment import corrupt
 from contrastive.data.images import find_images, load_images
-from contrastive.run import Report
+from contrastive.report_folder import Report
 
 
 @pytest.fixture
@@ -77,7 +77,8 @@ def test_figures_equal_a_plain_evaluation(score, finished, test_images):
 def test_another_test_set_does_not_overwrite_the_first(score, tmp_path):
     for count in (1000, 9, 9, 1000):
         score(perturbations=["fog"], test_images=count)
-    assert [report.summary()["test_images"] for report in Report(tmp_path / "report").with_later_ones()] == [23, 9]
+    first = Report(tmp_path / "report")
+    assert [report.summary()["test_images"] for report in (first, *first.later_ones())] == [23, 9]
 
 
 def test_baseline_shift_and_attacks(score, finished, tmp_path, write_classes):

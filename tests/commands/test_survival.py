@@ -18,6 +18,7 @@ from contrastive.cli import main
 from contrastive.run import FORMAT, Run
 
 KILLS = int(os.environ.get("CONTRASTIVE_TEST_KILLS", "3"))
+UNFINISHED = ".checkpoint.pt.*.unfinished"
 
 
 def words(data, out, command="pretrain"):
@@ -60,14 +61,14 @@ def test_every_resume_after_a_kill_ends_on_the_unbroken_run(processes, labelled,
         out = tmp_path / str(attempt)
         running = start(words(labelled, out), processes)
         time.sleep(draws.uniform(0, 0.8 * seconds))
-        while kills % 2 and running[0].is_alive() and not (out / ".checkpoint.pt.unfinished").exists():
+        while kills % 2 and running[0].is_alive() and not any(out.glob(UNFINISHED)):
             time.sleep(0.0005)
         for process in running:
             process.kill()
         kills += -signal.SIGKILL in finish(running)
-        in_writes += (out / ".checkpoint.pt.unfinished").exists()
+        in_writes += any(out.glob(UNFINISHED))
         assert finish(start(words(labelled, out), processes)) == {0}
-        assert outcome(out) == outcome(tmp_path / "whole")
+        assert outcome(out) == outcome(tmp_path / "whole") and not any(out.glob(UNFINISHED))
         shutil.rmtree(out)
         if kills >= KILLS and in_writes:
             break

@@ -40,7 +40,7 @@ def test_only_changed_and_added_files_are_decoded_again(tmp_path, write_images, 
     Image.new("RGB", (32, 32), "red").save(tmp_path / "a" / "0-002.png")
     Image.new("RGB", (32, 32), "blue").save(tmp_path / "a" / "0-0000.png")
     expected, decoded = everything(shutil.copytree(tmp_path / "a", tmp_path / "b")), []
-    monkeypatch.setattr("contrastive.data.decode.decode", lambda f, size: decoded.append(f.name) or decode(f, size))
+    monkeypatch.setattr("contrastive.data.decode.decode", lambda f, *more: decoded.append(f.name) or decode(f, *more))
     assert torch.equal(everything(tmp_path / "a"), expected) and sorted(decoded) == ["0-0000.png", "0-002.png"]
 
 

@@ -1,4 +1,5 @@
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -6,18 +7,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrastive.data.batches import Batches
-from contrastive.data.images import ImageSet, _units, find_images, load_images
+from contrastive.data.copies import group_pairs, linked
+from contrastive.data.images import ImageSet, find_images, load_images
 from contrastive.data.splits import History, label_budget, scored_images, split, stratified_sample
 
 
-def image_set(labels, identities=None, parts=None, groups=()):
+def image_set(labels, identities=None, parts=None, groups=(), near=()):
     count = len(labels)
     identities = np.arange(count) if identities is None else np.array(identities)
     identities = (identities.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     parts = np.array(parts or ["train"] * count)
-    units = _units(identities, list(groups))
+    exact = [(n, m) for n in range(count) for m in np.flatnonzero(identities[:n] == identities[n])]
+    pairs = np.array([*exact, *near], int).reshape(-1, 2)
     return ImageSet(
-        "set", 16, list("abc"), [""] * count, np.array(labels), parts, identities, units, torch.as_tensor, []
+        name="set",
+        size=16,
+        classes=list("abc"),
+        names=[""] * count,
+        labels=np.array(labels),
+        parts=parts,
+        identities=identities,
+        pairs=pairs,
+        copy_groups=linked(identities, pairs),
+        units=linked(identities, np.concatenate([pairs, group_pairs(list(groups))])),
+        decoded=SimpleNamespace(read=lambda numbers, _: numbers),
+        entries=np.arange(count),
+        notes=[],
     )
 
 
@@ -61,7 +76,9 @@ def test_held_out_images_stay_the_test_set_when_files_are_added():
     splits = split(before, History())
     history = History(fitted=before.identities[splits.train], held_out=before.identities[splits.test])
     assert (
-        split(after, history, seed=5).test.tolist() == scored_images(after, history)[0].tolist() == splits.test.tolist()
+        split(after, history, seed=5).test.tolist()
+        == scored_images(after, history).test.tolist()
+        == splits.test.tolist()
     )
 
 
@@ -73,7 +90,7 @@ def test_test_images_are_drawn_from_unseen_ones_where_possible():
 def test_an_image_whose_label_the_encoder_saw_is_never_tested_on():
     images = image_set([0, 1] * 5, parts=["train"] * 6 + ["test"] * 4)
     history = History(supervised=images.identities[6:8])
-    assert split(images, history).test.tolist() == scored_images(images, history)[0].tolist() == [8, 9]
+    assert split(images, history).test.tolist() == scored_images(images, history).test.tolist() == [8, 9]
 
 
 def test_a_label_budget_leaves_no_class_out():
@@ -83,8 +100,9 @@ def test_a_label_budget_leaves_no_class_out():
 
 def test_copies_in_a_test_folder_are_dropped_and_counted():
     images = image_set([0, 1, 0, 1, 0], [0, 1, 0, 3, 4], ["train", "train", "test", "test", "test"])
-    splits, (scored, copies) = split(images, History()), scored_images(images, History())
-    assert splits.test.tolist() == scored.tolist() == [3, 4] and splits.copies == copies == 1
+    splits, scored = split(images, History()), scored_images(images, History())
+    assert splits.test.tolist() == scored.test.tolist() == [3, 4]
+    assert splits.left_out.tolist() == scored.left_out.tolist() == [2]
 
 
 def test_the_sample_keeps_class_proportions():
@@ -109,3 +127,16 @@ def test_a_folder_of_nothing_but_held_out_images_is_split_afresh(labelled):
     images = load_images(find_images(labelled / "test"), 16)
     splits = split(images, History(held_out=images.identities))
     assert len(splits.test) == 4 and len(splits.train) == 19
+
+
+@given(st.lists(rows, min_size=2, max_size=60), st.lists(st.tuples(st.integers(0), st.integers(0))), st.booleans())
+def test_no_chain_of_near_copies_crosses_a_split(rows, links, own_splits):
+    labels, identities, parts = map(list, zip(*rows, strict=True))
+    near = [(first % len(rows), second % len(rows)) for first, second in links]
+    images = image_set(labels, identities, parts if own_splits else None, near=near)
+    splits, groups = split(images, History()), images.copy_groups
+    assert all(groups[first] == groups[second] for first, second in near)
+    assert not np.isin(groups[splits.test], groups[np.concatenate([splits.train, splits.validation])]).any()
+    assert not np.isin(groups[splits.pretrain], groups[np.concatenate([splits.test, splits.left_out])]).any()
+    assert not np.isin(groups[splits.validation], groups[np.setdiff1d(splits.train, splits.validation)]).any()
+    assert len({(groups[n], labels[n]) for n in splits.test}) == len(splits.test)

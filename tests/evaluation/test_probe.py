@@ -78,7 +78,7 @@ def test_the_solver_agrees_with_scikit_learn():
     model = LogisticRegression(features, 4)
     standard = model.standardised(features)
     model.fit(standard, labels, 0.01)
-    reference = linear_model.LogisticRegression(C=1 / (0.01 * 400), tol=1e-8, max_iter=1000).fit(
+    reference = linear_model.LogisticRegression(alpha=0.01 * 400, tol=1e-8, max_iter=1000).fit(
         standard.double(), labels
     )
     assert np.abs(model.head(20)(features).softmax(dim=1).numpy() - reference.predict_proba(standard)).max() < 0.01

@@ -17,8 +17,11 @@ def drowned(count, seed=0):
 
 
 def test_it_is_a_scikit_learn_transformer():
-    results = check_estimator(AttentionPCA(1, steps=2), on_skip=None)
-    assert len(results) > 30
+    too_strict = {"check_methods_sample_order_invariance": "it allows less than float32's rounding"}
+    assert len(check_estimator(AttentionPCA(1, steps=2), on_skip=None, expected_failed_checks=too_strict)) > 30
+    features, labels = drowned(50)
+    model = AttentionPCA(steps=2).fit(features, labels)
+    np.testing.assert_allclose(model.transform(features[::-1].copy())[::-1], model.transform(features), atol=1e-4)
 
 
 def test_with_no_steps_it_is_plain_pca():

@@ -11,7 +11,7 @@ from contrastive.evaluation.statistics import interval
 def sample(seed, count, labels=3):
     random = np.random.default_rng(seed)
     targets = random.choice([1, 0, -1], (count, labels), p=[0.25, 0.65, 0.1])
-    targets[0] = 1
+    targets[0], targets[1] = 1, 0
     return 2 * (targets == 1) + random.normal(size=targets.shape), targets
 
 

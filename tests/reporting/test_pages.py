@@ -27,7 +27,8 @@ def test_the_page_is_self_contained_and_in_order(finished):
     page = Page(finished.folder / "report.html")
     assert len(page.links) >= 26 and all(link.startswith("data:image/png") for link in page.links)
     parts = [
-        "The classifier is right on",
+        "a probe on untrained small",
+        "with the encoder small, is right on",
         "generated here",
         "by perturbation and severity",
         "Severity curves",

@@ -3,14 +3,12 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
-import pytest
-import wandb
-
-from contrastive.reporting.tracking import Tracker, WandbConfig
 from contrastive.run import Run
+
+VIEWER = {"viewer": {"id": "1", "entity": "e"}}
 
 
 def history(folder):
@@ -30,31 +28,71 @@ def test_an_offline_run_holds_the_curves_and_the_tables_but_no_image(finished):
     assert last["robustness/corrupted_accuracy"] == finished.robustness.corrupted_accuracy
     table = json.loads((folder / "files" / last["robustness/table.path"]).read_text())
     fog = [dict(zip(table["columns"], row, strict=True))["accuracy"] for row in table["data"] if row[0] == "fog"]
-    assert len(table["data"]) == 125 and fog == finished.robustness.accuracy["fog"]
+    assert len(table["data"]) == 130 and fog == finished.robustness.accuracy["fog"]
     assert "batch_size" in text and "robustness/curves" in text
     assert not [file for file in folder.rglob("*") if file.suffix in (".png", ".jpg", ".html")]
 
 
-@pytest.mark.parametrize(
-    ("key", "setting", "expected"),
-    [(None, "online", ["offline"]), ("0" * 40, "online", ["online", "offline"]), ("0" * 40, "offline", ["offline"])],
-)
-def test_the_mode_follows_the_login_and_failures_end_nothing(key, setting, expected, tmp_path, monkeypatch):
-    monkeypatch.delenv("WANDB_MODE")
-    own = SimpleNamespace(mode=setting, base_url="http://localhost")
-    monkeypatch.setattr(wandb, "setup", lambda: SimpleNamespace(settings=own))
-    if key:
-        monkeypatch.setenv("WANDB_API_KEY", key)
+ASK_WANDB = """
+import json, os, sys, wandb
+from pathlib import Path
+from contrastive.reporting.tracking import Tracker, WandbConfig
+
+def refuse(mode, **_):
+    modes.append(mode)
+    raise wandb.errors.CommError("no route")
+
+wandb.init, outcomes = refuse, []
+for netrc, environment, mode in json.loads(sys.argv[1]):
+    wandb.teardown()
+    Path(os.environ["NETRC"]).write_text(netrc)
+    os.environ.pop("WANDB_MODE", None)
+    os.environ |= environment
     modes, said = [], []
-
-    def refuse(mode, **_):
-        modes.append(mode)
-        raise wandb.errors.CommError("no route")
-
-    monkeypatch.setattr(wandb, "init", refuse)
-    with Tracker(WandbConfig(), tmp_path, {}, said.append) as tracker:
+    with Tracker(WandbConfig(mode=mode), Path(), {}, said.append) as tracker:
         tracker.log_metrics({"step": 1})
-    assert modes == expected and "no route" in said[0]
+    outcomes.append([modes, said])
+print(json.dumps(outcomes))
+"""
+
+
+@contextmanager
+def serving(answer):
+    """The address of a stand-in for W&B's server. `answer` gives the status and the data for a request."""
+
+    class Server(BaseHTTPRequestHandler):
+        def do_POST(self):
+            status, data = answer(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            body = json.dumps({"data": data}).encode()
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Server) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_the_mode_follows_the_login_and_a_failure_to_go_online_is_said(tmp_path):
+    with serving(lambda _: (200, VIEWER)) as address:
+        login = f"machine {address.removeprefix('http://')}\n  login user\n  password {'0' * 40}\n"
+        cases = [
+            ("", {}, "auto"),
+            ("", {}, "online"),
+            (login, {}, "auto"),
+            (login, {"WANDB_MODE": "offline"}, "auto"),
+            (login, {"WANDB_MODE": "offline"}, "online"),
+        ]
+        own = {"WANDB_BASE_URL": address, "NETRC": str(tmp_path / "netrc"), "WANDB_CONFIG_DIR": str(tmp_path)}
+        program = [sys.executable, "-c", ASK_WANDB, json.dumps(cases)]
+        printed = subprocess.check_output(program, env=os.environ | own, cwd=tmp_path, timeout=120)
+    modes, said = zip(*json.loads(printed), strict=True)
+    assert modes == (["offline"], ["offline"], ["online", "offline"], ["offline"], ["online", "offline"])
+    assert len(said[0]) == 1 and "not logged in" in said[1][0] and "could not go online: no route" in said[4][0]
 
 
 def test_a_resumed_run_s_record_has_every_row_once(labelled, tmp_path, stop_at, run_cli):
@@ -67,33 +105,22 @@ def test_a_resumed_run_s_record_has_every_row_once(labelled, tmp_path, stop_at, 
 def test_an_outage_that_begins_during_a_run_does_not_hold_it_up(tmp_path):
     down = threading.Event()
 
-    class Server(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            run = {"id": "1", "name": "r", "displayName": "r", "project": {"name": "p", "entity": {"name": "e"}}}
-            made = b"upsertBucket" in request
-            data = {"upsertBucket": {"bucket": run}} if made else {"viewer": {"id": "1", "entity": "e"}}
-            body = json.dumps({"data": data}).encode()
-            self.send_response(503 if down.is_set() else 200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-            if made:
-                down.set()
+    def answer(request):
+        run = {"id": "1", "name": "r", "displayName": "r", "project": {"name": "p", "entity": {"name": "e"}}}
+        status = 503 if down.is_set() else 200
+        if b"upsertBucket" not in request:
+            return status, VIEWER
+        down.set()
+        return status, {"upsertBucket": {"bucket": run}}
 
     program = (
         "from pathlib import Path; from contrastive.reporting import tracking; tracking._FINISH_SECONDS = 2\n"
         "with tracking.Tracker(tracking.WandbConfig(mode='online'), Path(), {}, print) as tracker:\n"
         "    tracker.log_metrics({'step': 1})"
     )
-    with ThreadingHTTPServer(("127.0.0.1", 0), Server) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
+    with serving(answer) as address:
         environment = os.environ | {"WANDB_BASE_URL": address, "WANDB_API_KEY": "0" * 40, "WANDB_MODE": "online"}
-        try:
-            printed = subprocess.check_output(
-                [sys.executable, "-c", program], text=True, env=environment, cwd=tmp_path, timeout=60
-            )
-        finally:
-            server.shutdown()
+        printed = subprocess.check_output(
+            [sys.executable, "-c", program], text=True, env=environment, cwd=tmp_path, timeout=60
+        )
     assert f"W&B: {address}" in printed and "goes on without it" in printed

@@ -1,0 +1,35 @@
+"""The settings of a robustness report."""
+
+from dataclasses import field
+from typing import Annotated, Literal
+
+from pydantic import PositiveInt
+
+from contrastive.evaluation.suites import expand_names
+from contrastive.settings import ImageSize, Seed, UserPath, listed, settings
+
+LARGEST_TEST_SIZE = 160
+"""Larger images are shrunk to this before they are perturbed, which takes time in proportion to their area."""
+
+
+@settings
+class ReportConfig:
+    test_images: PositiveInt | Literal["all"] = 1000
+    """Size of the stratified sample of test images, or all."""
+    perturbations: Annotated[list[str], listed] = field(default_factory=lambda: ["standard", "extra", "beyond"])
+    """Names of perturbations, or of their groups: standard, extra, beyond, adversarial."""
+    attacks: bool = False
+    """Add FGSM and PGD, which are slow."""
+    corrupted: UserPath | None = None
+    """Score this released set, laid out like CIFAR-10-C or ImageNet-C, instead of generating perturbations."""
+    shifted: UserPath | None = None
+    """Also score this second test folder, with the same class names, as a natural shift."""
+    baseline: UserPath | None = None
+    """The run to measure mCE against."""
+    image_size: ImageSize | None = None
+    """Side in pixels at which images are perturbed. Default: their own, up to 160, whatever the model."""
+    seed: Seed = 0
+    """Seed of the sample and of the perturbations."""
+
+    def __post_init__(self) -> None:
+        expand_names(self.perturbations)

@@ -1,0 +1,21 @@
+"""Temperature scaling: one factor on a head's logits, so that its confidence is the chance of being right."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_FACTORS = torch.logspace(-1.5, 1.5, 121)
+
+
+def calibrate(head: nn.Linear, logits: Tensor, labels: Tensor) -> None:
+    """Scale `head` by what suits the `logits` (N, C) of images that it, or its like, was not fitted on."""
+    if not len(labels):
+        return
+    logits, labels = logits.float().cpu(), labels.cpu()
+    right = logits.argmax(dim=1) == labels
+    # Platt's targets: a few answers that are all right do not prove certainty.
+    targets = torch.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
+    confidences = ((factor * logits).softmax(dim=1).amax(dim=1).clamp(max=1 - 1e-6) for factor in _FACTORS)
+    factor = _FACTORS[torch.stack([F.binary_cross_entropy(each, targets) for each in confidences]).argmin()].item()
+    head.weight.mul_(factor)
+    head.bias.mul_(factor)

@@ -1,0 +1,41 @@
+"""CSV files that open safely and legibly in a spreadsheet."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable
+from typing import IO
+
+import numpy as np
+
+from contrastive.data.images import ImageSet
+from contrastive.data.splits import Splits
+from contrastive.data.table import FORMULA_SIGNS
+
+
+def row_writer(file: IO[bytes], names: Iterable[str]) -> Callable[[Iterable[str]], None]:
+    """A function that writes a row to `file`. `names` are all of the user's names that the rows may hold."""
+    if not all(name.isascii() for name in names):
+        file.write(codecs.BOM_UTF8)  # Without it, Excel garbles all but ASCII.
+    table = csv.writer(codecs.getwriter("utf-8")(file, "replace"))
+    return lambda cells: table.writerow(map(_as_text, cells))
+
+
+def copies_table(images: ImageSet, splits: Splits) -> bytes:
+    """The pairs of copies, with the use of each image. Those with a test image that was left out come first."""
+    uses = np.full(len(images.names), "left out", object)
+    for use in ("pretrain", "train", "validation", "test"):
+        uses[getattr(splits, use)] = use
+    file = io.BytesIO()
+    write = row_writer(file, (images.names[number] for number in images.pairs.flat))
+    write(["path", "use", "copy_path", "copy_use", "kind"])
+    for first, second in images.pairs_by_interest(splits.left_out):
+        kind = "exact" if images.identities[first] == images.identities[second] else "near"
+        write([images.names[first], uses[first], images.names[second], uses[second], kind])
+    return file.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """A name that a spreadsheet will not run as a formula."""
+    return "'" + cell if cell.lstrip(" ").startswith(FORMULA_SIGNS) and not re.fullmatch(r"-\d+", cell) else cell

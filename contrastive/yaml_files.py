@@ -1,0 +1,78 @@
+"""Reading a user's YAML file of settings, within limits."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from contrastive.errors import UserError
+
+MAX_BYTES = 100_000
+MAX_DEPTH = 20
+MAX_VALUES = 5_000
+"""Counting an alias as all that it stands for."""
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    """The file's mapping, with every scalar as text or None."""
+    with path.open("rb") as file:
+        text = file.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES // 1000} kB for a file of settings")
+    try:
+        _check_limits(text, path)
+        content = yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict | None):
+        raise UserError(f"{path} must hold lines of `name: value`")
+    return content or {}
+
+
+def _check_limits(text: bytes, path: Path) -> None:
+    """Measure the document with its aliases expanded, from the parser's events, so that nothing large is built."""
+    values = 0
+    unclosed: list[tuple[str | None, int]] = []  # Each open collection's anchor, and the values before it.
+    deepest = [0]  # For the document and each open collection, the deepest level inside it.
+    anchored: dict[str | None, tuple[int, int]] = {}  # A closed collection's values and levels.
+    for event in yaml.parse(text, yaml.SafeLoader):
+        match event:
+            case yaml.CollectionStartEvent():
+                unclosed.append((event.anchor, values))
+                deepest.append(len(unclosed))
+                values += 1
+            case yaml.CollectionEndEvent():
+                (anchor, before), depth = unclosed.pop(), deepest.pop()
+                anchored[anchor] = values - before, depth - len(unclosed)
+                deepest[-1] = max(deepest[-1], depth)
+            case yaml.AliasEvent():
+                if any(anchor == event.anchor for anchor, _ in unclosed):
+                    raise UserError(f"in {path}, the anchor {event.anchor} contains itself")
+                size, levels = anchored.get(event.anchor, (1, 0))
+                values, deepest[-1] = values + size, max(deepest[-1], len(unclosed) + levels)
+            case yaml.ScalarEvent():
+                values += 1
+        if deepest[-1] > MAX_DEPTH:
+            raise UserError(f"{path} is nested deeper than the limit of {MAX_DEPTH} levels")
+        if values > MAX_VALUES:
+            raise UserError(f"{path} holds more than the limit of {MAX_VALUES:,} values, with its aliases expanded")
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the settings to interpret, since YAML reads `010` as 8 and `1:30` as 90.
+
+    It also rejects a repeated key, of which YAML would silently keep the last.
+    """
+
+    yaml_constructors = yaml.SafeLoader.yaml_constructors | {
+        f"tag:yaml.org,2002:{kind}": yaml.SafeLoader.construct_yaml_str
+        for kind in ("bool", "int", "float", "timestamp", "binary", "value")
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else []:
+            if (name := str(key.value)) in names:
+                raise yaml.MarkedYAMLError(f"{name} is set again on line {key.start_mark.line + 1}")
+            names.add(name)
+        return super().construct_mapping(node, deep)
