@@ -169,10 +169,8 @@ def summary(result: RobustnessResult) -> list[str]:
     }
     parts = [f"{percent(statistics.fmean(v))} under {counted(len(v), kind)}" for kind, v in means.items() if v]
     if parts and _sample_differs(result):
-        test = result.test_set
-        sentences.append(
-            f"On {test.images:,} of them at {test.image_size} px it gets {_listed([f'{percent(clean)} clean', *parts])}."
-        )
+        test, parts = result.test_set, [f"{percent(clean)} clean", *parts]
+        sentences.append(f"On {test.images:,} of them at {test.image_size} px it gets {_listed(parts)}.")
     elif parts:
         sentences.append(f"It gets {_listed(parts)}.")
     if corrupted and corrupted.like_training and corrupted.unlike_training:

@@ -145,6 +145,7 @@ def _ours(turns: Turns, data: str, minutes: float, out: Path) -> Figures:
                 data=data, out=out, overwrite=True, minutes=minutes, evaluate=False, wandb=NO_WANDB
             )
         )
+    turns.reach(1)  # Compiling may have taken part of the time.
     run = Run(out)
     last, batch_size, encoder = run.metrics()[-1], run.config()["batch_size"], run.encoder()
     accelerator, images, splits, _ = _prepare(data)

@@ -31,13 +31,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     accelerator, encoder = hardware.start(hardware.HardwareConfig()), contrastive.load_encoder(options.encoder)
     scores = {data: _scores(data, encoder, accelerator, options.seeds) for data in options.data}
+    columns = scores | {"mean": np.mean(list(scores.values()), axis=0).tolist()}
     rows = [
-        [f"{method}, {dimensions}", name, *(f"{100 * share:.1f}" for share in shares)]
+        [f"{method}, {dimensions}", name, *(f"{100 * share:.1f}" for share in each[n])]
         for n, (method, dimensions) in enumerate(_SETTINGS)
-        for name, shares in [
-            *((data, each[n]) for data, each in scores.items()),
-            ("mean", np.mean(list(scores.values()), axis=0)[n]),
-        ]
+        for name, each in columns.items()
     ]
     print_table(["Reduction", "Data", *_COLUMNS], rows)
 
