@@ -37,7 +37,7 @@ def test_the_map_and_each_images_influence_agree_with_scikit_learn(seed, count, 
 @pytest.mark.parametrize("count", [40, 300])
 def test_intervals_cover_the_true_map(count):
     truth = average_precision(*sample(0, 200_000)).mean
-    intervals = np.array([interval(average_precision(*sample(seed, count)).credit) for seed in range(1, 301)])
+    intervals = np.array([interval(average_precision(*sample(seed, count)).credit) for seed in range(1, 2001)])
     assert 0.92 < ((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])).mean() < 0.995
 
 
