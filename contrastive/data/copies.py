@@ -12,7 +12,7 @@ from contrastive.data.decode import THUMBNAIL
 from contrastive.data.near_copies import find_near_copies
 from contrastive.data.rgbd import read_depth
 
-_METHOD = b"1"
+_METHOD = b"2"
 """Change it with the way that near copies are found, so that cached pairs are not used."""
 
 

@@ -55,10 +55,8 @@ def are_same_blank(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _is_blank(images: np.ndarray) -> np.ndarray:
-    """Even, or black or white under noise. In any other colour, noise cannot be told from the grain of a sea tile."""
-    even = (grey(images).std(axis=(1, 2)) < _EVEN) & (np.ptp(images, axis=(2, 3)).max(axis=1) <= 4)
-    extreme = np.abs(images.mean(axis=(2, 3)) - 127.5).min(axis=1) > 112
-    return even | (extreme & (np.ptp(_blurred(grey(images), 1), axis=(1, 2)) < 6))
+    """Even, with no grain. Noise on a flat colour, even black, cannot be told from the grain of a distinct tile."""
+    return (grey(images).std(axis=(1, 2)) < _EVEN) & (np.ptp(images, axis=(2, 3)).max(axis=1) <= 4)
 
 
 def _is_plateaus(images: np.ndarray) -> np.ndarray:

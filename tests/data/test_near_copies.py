@@ -140,6 +140,11 @@ def test_sea_tiles_are_told_apart_by_their_grain():
     assert pairs_of(np.concatenate([tiles, copies])) == [[number, number + 100] for number in range(5)]
 
 
+@pytest.mark.parametrize("level", [8, 250])
+def test_nearly_black_or_white_tiles_with_their_own_grain_stay_apart(level):
+    assert pairs_of(noisy(flat((level,) * 3), 50, 1)) == []
+
+
 def test_the_stripes_stay_apart(labelled):
     assert pairs_of(thumbnails(sorted(labelled.rglob("*.png")))) == []
 
@@ -153,7 +158,7 @@ def test_large_clusters_are_connected_by_few_pairs(monkeypatch, exhaustive):
     monkeypatch.setattr(copy_search, "_EXHAUSTIVE", exhaustive)
     monkeypatch.setattr(copy_search, "_LIST_LENGTH", 16)
     monkeypatch.setattr(copy_search, "_PROBES", 2)
-    frames, black = noisy(thumbnails([scene(0)]), 400, 2), noisy(flat((4, 4, 4)), 100, 1)
+    frames, black = noisy(thumbnails([scene(0)]), 400, 2), flat(*[(4, 4, 4), (5, 4, 4), (5, 5, 6), (6, 6, 6)] * 25)
     pixels = np.concatenate([frames, black, flat(*["white"] * 100), thumbnails([scene(1)])])
     assert groups_of(pixels) == [0] * 400 + [400] * 100 + [500] * 100 + [600]
     assert len(pairs_of(pixels)) < 2 * len(pixels)
