@@ -55,9 +55,10 @@ def copied_from(queries: Thumbnails, originals: Thumbnails) -> np.ndarray:
 
 
 def _have_like_depth(decoded: Decoded, pair: np.ndarray) -> bool:
-    """Whether two depth maps, as they are or mirrored, differ by under half of their own variation."""
+    """Whether two depth maps, in any orientation, differ by under half of their own variation."""
     first, second = read_depth(decoded.source, pair, THUMBNAIL)[0].numpy()
-    return bool(min(np.std(first - second), np.std(first - second[..., ::-1])) <= 0.5 * min(first.std(), second.std()))
+    turned = [np.rot90(side, turns, (-2, -1)) for side in (second, second[..., ::-1]) for turns in range(4)]
+    return bool(min(np.std(first - each) for each in turned) <= 0.5 * min(first.std(), second.std()))
 
 
 def linked(identities: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Finding images that show the same picture: saved again, resized, mirrored, slightly cropped, moved or brightened.
+"""Finding images that show the same picture: saved again, resized, flipped, turned, slightly cropped or brightened.
 
 Each image's coarse pattern names a few candidates (`copy_search`), which are aligned (`copy_alignment`) and compared
 pixel by pixel (`copy_check`).
@@ -37,37 +37,37 @@ def find_near_copies(read: Read, count: int) -> np.ndarray:
         hashes[batch] = [xxhash.xxh64_intdigest(image.tobytes()) for image in pixels]
         faint[batch] = grey(pixels).std(axis=(1, 2)) < FAINT
     _, images, twins = np.unique(hashes, return_index=True, return_inverse=True)
-    groups = _Groups(read, count)
+    groups = _Groups(count)
     groups.join(np.column_stack([images[twins], np.arange(count)]))
-    groups.search(images, _pattern, 0.77, are_copies)
-    groups.search(images[faint[images]], _grain, 0.6, are_copies)
-    groups.search(images[faint[images]], _colour, 0.999, are_same_blank)
+    for oriented, least in (read, 0.77), (lambda indices: _standard_way_up(read(indices)), 0.9):
+        groups.search(oriented, images, _pattern, least, are_copies)
+        groups.search(oriented, images[faint[images]], _grain, 0.6, are_copies)
+    groups.search(read, images[faint[images]], _colour, 0.999, are_same_blank)
     return np.unique(np.sort(np.concatenate(groups.pairs), axis=1), axis=0).astype(np.int64)
 
 
 class _Groups:
     """The confirmed pairs, and the connected components that they form."""
 
-    def __init__(self, read: Read, count: int) -> None:
-        self._read = read
+    def __init__(self, count: int) -> None:
         self._roots = np.arange(count)
         self.pairs: list[np.ndarray] = []
 
-    def search(self, images: np.ndarray, describe: Describe, least: float, check: Check) -> None:
+    def search(self, read: Read, images: np.ndarray, describe: Describe, least: float, check: Check) -> None:
         """Join each of `images` to those of its neighbours, with a similarity of at least `least`, that pass `check`.
 
         A large cluster that spans many inverted lists may come out in pieces, so the search is repeated among the first
         members of the groups until their number stops falling.
         """
         while len(images) > 1:
-            descriptors = Descriptors.concatenate([describe(self._read(batch)) for batch in _batches(images)])
+            descriptors = Descriptors.concatenate([describe(read(batch)) for batch in _batches(images)])
             for neighbours in earlier_neighbours(descriptors, least).T:
                 rows = np.flatnonzero((neighbours >= 0) & (self._roots[images] != self._roots[images[neighbours]]))
                 pairs = np.column_stack([images[rows], images[neighbours[rows]]])
                 confirmed = np.zeros(len(rows), bool)
                 for batch in _batches(np.arange(len(rows))):
                     mirrored = descriptors[rows[batch]].opposed(descriptors[neighbours[rows[batch]]])
-                    first, second = self._read(pairs[batch, 0]), np.array(self._read(pairs[batch, 1]))
+                    first, second = read(pairs[batch, 0]), np.array(read(pairs[batch, 1]))
                     second[mirrored] = second[mirrored, :, :, ::-1]
                     confirmed[batch] = check(first, second)
                 self.join(pairs[confirmed])
@@ -84,6 +84,20 @@ class _Groups:
             np.minimum.at(self._roots, roots.max(axis=1), roots.min(axis=1))
             while not np.array_equal(higher := self._roots[self._roots], self._roots):
                 self._roots = higher
+
+
+def _standard_way_up(pixels: np.ndarray) -> np.ndarray:
+    """Each image turned so that its brightness falls most steeply from top to bottom.
+
+    Copies that differ by quarter turns and flips then differ by a mirror at most, unless two directions nearly tie.
+    """
+    luma, slope = grey(pixels), cosines(SIDE)[1]
+    down, across = luma.sum(axis=2) @ slope, luma.sum(axis=1) @ slope
+    sideways, turned = np.abs(across) > np.abs(down), np.array(pixels)
+    turned[sideways] = turned[sideways].swapaxes(2, 3)
+    rising = np.where(sideways, across, down) < 0
+    turned[rising] = turned[rising, :, ::-1]
+    return turned
 
 
 def _pattern(pixels: np.ndarray) -> Descriptors:

@@ -147,6 +147,11 @@ def _mirrored(picture: Image.Image, random: np.random.Generator) -> Image.Image:
     return picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
+def _turned(picture: Image.Image, random: np.random.Generator) -> Image.Image:
+    """By quarter turns, or flipped in any way but from left to right."""
+    return picture.transpose(Image.Transpose(random.integers(1, len(Image.Transpose))))
+
+
 def _cropped(picture: Image.Image, random: np.random.Generator) -> Image.Image:
     left, top, right, bottom = (random.uniform(0, 0.05, 4) * (picture.size * 2)).round()
     return picture.crop((left, top, picture.width - right, picture.height - bottom))
@@ -183,6 +188,7 @@ ALTERATIONS: dict[str, Alteration] = {
     "Brightness": _brightened,
     "Video frame": _next_frame,
     "Combined": _combined,
+    "Turned or flipped": _turned,
 }
 
 
