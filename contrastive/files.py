@@ -90,13 +90,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def reading(path: Path, advice: str = "") -> Iterator[None]:
+def reading(path: Path, advice: str = "; restore it, or run the command that wrote it again") -> Iterator[None]:
     """Turn any failure to parse or use the content of `path` into one line that names it."""
     try:
         yield
     except UserError, MemoryError:
         raise
     except Exception as error:  # A cut file makes each format's reader raise errors of its own.
-        cause = f"{path} is damaged" if path.exists() else f"{path} is missing"
-        cause = f"cannot read {path}: {error.strerror}" if isinstance(error, PermissionError) else cause
-        raise UserError(cause + advice) from error
+        if isinstance(error, PermissionError):
+            raise UserError(f"cannot read {path}: {error.strerror}") from error
+        raise UserError(f"{path} is {'damaged' if path.exists() else 'missing'}{advice}") from error

@@ -44,13 +44,19 @@ class Scaling:
         if self.per_image:
             return self
         measured = Scaling().fitted(bounds)
-        for known, (least, most) in ((self.integer, _extremes(bounds, 0)), (self.floating, _extremes(bounds, 1))):
-            if known and least <= most and (most < known[0] or least > known[1]):
-                raise UserError(
-                    f"the images have values from {least:g} to {most:g}, but the model was trained on values from "
-                    f"{known[0]:g} to {known[1]:g}; convert them to that scale"
-                )
+        for kind in (0, 1):
+            if cause := self.mismatch(kind, *_extremes(bounds, kind)):
+                raise UserError(f"the images have {cause}; convert them to that scale")
         return Scaling(integer=self.integer or measured.integer, floating=self.floating or measured.floating)
+
+    def mismatch(self, floating: float, least: float, most: float) -> str | None:
+        """Why a model would see only a blank for values with these `bounds_of`, if it would."""
+        known = self.floating if floating else self.integer
+        if not (known and least <= most and (most < known[0] or least > known[1])):
+            return None
+        return (
+            f"values from {least:g} to {most:g}, but the model was trained on values from {known[0]:g} to {known[1]:g}"
+        )
 
     def describe(self) -> list[str]:
         ranges = {"16-bit": self.integer, "Float": self.floating}

@@ -22,6 +22,10 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     try:
         _check_limits(text, path)
         content = yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark or error.problem_mark
+        place, causes = f", line {mark.line + 1}," if mark else "", filter(None, (error.context, error.problem))
+        raise UserError(f"{path}{place} is not valid YAML: {', '.join(causes)}") from None
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict | None):

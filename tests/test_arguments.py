@@ -51,7 +51,7 @@ def test_numbers_arrive_unchanged(p, seed):
         ("seed: 1\nseed: 2", ["seed is set again on line 2"]),
         ("augment: {crop: {area: [0.9, 0.1]}}", ["augment.crop.area", "lower bound"]),
         ("report: {perturbations: fgo}", ["unknown perturbation fgo"]),
-        ("a: [", ["not valid YAML"]),
+        ("a: [", ["line 1, is not valid YAML"]),
         ("- epochs", ["name: value"]),
     ],
 )

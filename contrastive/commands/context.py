@@ -164,8 +164,8 @@ class Context:
             file = self.on_main(lambda: run.save_copies(copies_table(images, splits)))
             repeated = len(images.names) - len(np.unique(images.copy_groups))
             withheld = (images.parts == "train").sum() - len(splits.pretrain) if splits.given else 0
-            kept_out = f"; {withheld:,} in training copy a test image, and are not pre-trained on" if withheld else ""
-            self.terminal.say(f"Copies: {repeated:,} among the images, listed in {file}{kept_out}")
+            kept_out = f". Training images with a test copy, which pre-training leaves out: {withheld:,}"
+            self.terminal.say(f"Images that copy another: {repeated:,}, listed in {file}{kept_out if withheld else ''}")
 
     @contextmanager
     def holding(self, out: Path | None, title: str) -> Iterator[Run]:

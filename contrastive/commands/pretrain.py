@@ -38,6 +38,5 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
         if not stage:
             say("Next: " + config.probe_command(job.source, job.splits, job.run))
             return TrainingResult(folder)
-        before, augment = stage.for_weights_of(job.origin), job.config.augment
-        start = before.start(job.origin, before.features(job.starting_encoder, augment, "Probing the starting weights"))
-        return job.reported(stage.carry_out(job.run, job.tracker, augment, start), start)
+        start = stage.probe_start(job.origin, job.starting_encoder, job.config.augment)
+        return job.reported(stage.carry_out(job.run, job.tracker, job.config.augment, start), start)

@@ -1,6 +1,5 @@
 """Fitting, storing and showing a run's head, for `probe` and for the stage of `pretrain` that follows training."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -48,12 +47,18 @@ class HeadRecipe:
 
 @dataclass(frozen=True)
 class Start:
-    """A probe on the weights that training began with, and its `credit` for each test image."""
+    """A probe on the weights that training began with, and its `credit` for each test image.
+
+    Attributes:
+        with_views: If only the trained encoder's probe gets augmented views by default, one that gets them too. It
+            is the one to beat on perturbed images, or the gain from the views would be credited to training.
+    """
 
     origin: EncoderSource
     classifier: Classifier
     credit: np.ndarray
     scores: ProbeResult | MultiLabelResult
+    with_views: Classifier | None = None
 
     def compared_with[R: (ProbeResult, MultiLabelResult)](self, result: R, credit: np.ndarray) -> R:
         """The trained model's `result`, with this score and the gain over it."""
@@ -106,17 +111,14 @@ class ProbeStage:
         return scores
 
     def features(self, encoder: ImageEncoder, augment: AugmentConfig, title: str) -> LabelledFeatures:
-        with self.context.terminal.progress(title) as advance:
-            features = LabelledFeatures(encoder, self.images, self.splits, self.context.accelerator, advance)
-        with self.context.terminal.progress("Encoding views") as advance:
-            features.add_views(augment.for_head(self.images.size), self.recipe.views, advance)
-        return features
+        return self._with_views(self._clean_features(encoder, title), augment)
 
-    def for_weights_of(self, origin: EncoderSource) -> ProbeStage:
-        """This stage as `probe` would run it on the weights that `origin` names."""
-        stage = copy.copy(self)
-        stage.recipe = self.recipe.for_weights_of(origin)
-        return stage
+    def probe_start(self, origin: EncoderSource, encoder: ImageEncoder, augment: AugmentConfig) -> Start:
+        """What `probe` would give for the weights that pre-training began with."""
+        features = self._clean_features(encoder, "Probing the starting weights")
+        plain = self.start(origin, features) if self.recipe.for_weights_of(origin) != self.recipe else None
+        augmented = self.start(origin, self._with_views(features, augment))
+        return replace(plain, with_views=augmented.classifier) if plain else augmented
 
     def start(self, origin: EncoderSource, features: LabelledFeatures) -> Start:
         """The probe of the weights that training began with."""
@@ -127,6 +129,15 @@ class ProbeStage:
         fitted, multi_scores = self._multi_label(features)
         classifier = Classifier(features.encoder, fitted.head, self.classes, fitted.thresholds)
         return Start(origin, classifier, features.credit(fitted.head), multi_scores)
+
+    def _clean_features(self, encoder: ImageEncoder, title: str) -> LabelledFeatures:
+        with self.context.terminal.progress(title) as advance:
+            return LabelledFeatures(encoder, self.images, self.splits, self.context.accelerator, advance)
+
+    def _with_views(self, features: LabelledFeatures, augment: AugmentConfig) -> LabelledFeatures:
+        with self.context.terminal.progress("Encoding views") as advance:
+            features.add_views(augment.for_head(self.images.size), self.recipe.views, advance)
+        return features
 
     def _multi_label(self, features: LabelledFeatures) -> tuple[MultiLabelFit, MultiLabelResult]:
         make = multi_label.head_maker(self.kind, features, self.names, self.recipe.graph)

@@ -42,7 +42,10 @@ class Candidate:
 
 
 class ReportPlan:
-    """A report on `candidate`, which training took from the classifier `start`, if that is given."""
+    """A report on `candidate`, which training took from the classifier `start`, if that is given.
+
+    On perturbed images, `start_with_views` takes its place.
+    """
 
     def __init__(
         self,
@@ -51,8 +54,10 @@ class ReportPlan:
         inputs: ReportInputs,
         candidate: Candidate,
         start: Candidate | None = None,
+        start_with_views: Candidate | None = None,
     ) -> None:
         self.context, self.inputs, self.candidate, self.start = context, inputs, candidate, start
+        self.start_with_views = start_with_views
         self.baseline = Candidate.of_run(Run(config.baseline), context) if config.baseline else None
 
     def carry_out(self, report: Report, tracker: Tracker) -> RobustnessResult:
@@ -60,7 +65,8 @@ class ReportPlan:
         candidate, inputs = self.candidate, self.inputs
         others = {role: each for role, each in {"start": self.start, "baseline": self.baseline}.items() if each}
         models = {"model": candidate} | others
-        perturbed = self._predict(models, inputs.suite, "Scoring")
+        stand_in = {"start": self.start_with_views} if self.start_with_views else {}
+        perturbed = self._predict(models | stand_in, inputs.suite, "Scoring")
         clean = self._predict(models, inputs.whole, "Scoring all clean images")
         predictions = {role: replace(perturbed[role], whole=clean[role]) for role in models}
         for role, suite in {"shift": inputs.shifted, "left out": inputs.left_out}.items():
@@ -79,7 +85,7 @@ class ReportPlan:
 
         result, place = self.context.on_main(write)
         tracker.log_robustness(result, place.page)
-        self.context.terminal.show_robustness(result)
+        self.context.terminal.show_robustness(result, candidate.probe)
         self.context.terminal.say(f"Report: {place.page}")
         return result
 
@@ -122,7 +128,11 @@ class ReportPlan:
             if inputs.left_out
             else None,
             corrupted=scoring.score_corrupted(predictions, provenance.augmentations, bootstrap),
-            start=scoring.score_start(self.start.name, predictions, scored["start"], bootstrap) if self.start else None,
+            start=scoring.score_start(
+                self.start.name, predictions, scored["start"], bootstrap, bool(self.start_with_views)
+            )
+            if self.start
+            else None,
             baseline=scoring.score_baseline(self.baseline.name, predictions, scored["baseline"], bootstrap)
             if self.baseline
             else None,

@@ -121,11 +121,14 @@ class TrainingRun[C: TrainingConfig]:
 
     def reported(self, probe: ProbeResult | MultiLabelResult, start: Start) -> TrainingResult:
         """Report on the robustness of the run's classifier, beside that of the `start`."""
-        context, before = self.context, start.classifier
+        context, name = self.context, start.origin.describe()
         candidate = Candidate.of_run(self.run, context)
-        subject = Subject(before, before.classes, before.image_size, context.accelerator)
+        starts = [
+            Candidate(name, Subject(each, each.classes, each.image_size, context.accelerator)) if each else None
+            for each in (start.classifier, start.with_views)
+        ]
         inputs = self._report_inputs(candidate.provenance.history)
-        plan = ReportPlan(context, self.config.report, inputs, candidate, Candidate(start.origin.describe(), subject))
+        plan = ReportPlan(context, self.config.report, inputs, candidate, *starts)
         return TrainingResult(self.run.folder, probe, plan.carry_out(self.run.report, self.tracker))
 
     def _report_inputs(self, history: History) -> ReportInputs:

@@ -1,5 +1,6 @@
 """Paired comparison of classifiers that were scored on the same test set."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,9 @@ import numpy as np
 from contrastive.evaluation.predictions import Predictions
 from contrastive.evaluation.robustness import TestSet, resembling, standard_names
 from contrastive.evaluation.statistics import Bootstrap, Estimate
+
+CLEAN_AS_PERTURBED = "Clean, those perturbed"
+"""The measure that corrupted scores fall from: the same sample, at the same size. Shown where it differs."""
 
 
 @dataclass(frozen=True)
@@ -62,20 +66,24 @@ def compare_predictions(entrants: list[Entrant], test_set: TestSet, same_whole: 
     answers = [[entrant.predictions for entrant in group] for group in repeats]
     bootstrap = Bootstrap(test_set.images)
 
+    def by_name(credit: Callable[[Predictions], np.ndarray]) -> list[np.ndarray]:
+        """For each name, the `credit` of its seeds (seeds, ..., N)."""
+        return [np.stack([credit(each) for each in group]) for group in answers]
+
     def correct(names: list[str]) -> list[np.ndarray]:
-        """For each name, (seeds, perturbations, severities, N); with no perturbation, (seeds, N)."""
-        return [np.stack([each.credit(names) if names else clean(each) for each in group]) for group in answers]
+        """For each name, (seeds, perturbations, severities, N)."""
+        return by_name(lambda each: each.credit(names))
 
-    def clean(each: Predictions) -> np.ndarray:
-        return (each.whole if each.whole and same_whole else each).clean_marks.credit
-
-    def row(names: list[str]) -> Row:
-        scores = correct(names)
+    def row(scores: list[np.ndarray], resampling: Bootstrap = bootstrap) -> Row:
         first, *others = (each.mean(axis=0) for each in scores)
-        resampling = bootstrap if names else Bootstrap(len(first))
         differences = [resampling.mean(other - first, least=-1) for other in others]
         return Row([[float(seed.mean()) for seed in each] for each in scores], differences)
 
+    whole = by_name(lambda each: (each.whole if each.whole and same_whole else each).clean_marks.credit)
+    sample, clean_images = row(by_name(lambda each: each.clean_marks.credit)), whole[0].shape[-1]
+    clean = {"Clean": row(whole, Bootstrap(clean_images))}
+    if sample.accuracy != clean["Clean"].accuracy:
+        clean[CLEAN_AS_PERTURBED] = sample
     standard = standard_names(*predictions)
     groups = {f"Corrupted (mean of {len(standard)})": standard}
     if all(entrant.augmentations is not None for entrant in entrants):
@@ -88,10 +96,10 @@ def compare_predictions(entrants: list[Entrant], test_set: TestSet, same_whole: 
         test_set=test_set,
         validation=[[e.validation_accuracy for e in group if e.validation_accuracy is not None] for group in repeats],
         validation_images=[min(entrant.validation_images for entrant in group) for group in repeats],
-        clean_images=len(clean(predictions[0])),
-        clean_sample=[float(np.mean([each.clean_marks.credit for each in group])) for group in answers],
-        overall={"Clean": row([])} | {title: row(names) for title, names in groups.items() if names},
-        perturbations={name: row([name]) for name in shared},
+        clean_images=clean_images,
+        clean_sample=[float(np.mean(seeds)) for seeds in sample.accuracy],
+        overall=clean | {title: row(correct(names)) for title, names in groups.items() if names},
+        perturbations={name: row(correct([name])) for name in shared},
         by_severity={name: [each.mean(axis=(0, 1, 3)).tolist() for each in correct([name])] for name in shared},
         metrics=[[each.metrics for each in group if each.metrics] for group in repeats],
     )

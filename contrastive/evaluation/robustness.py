@@ -95,13 +95,18 @@ class BaselineScores:
 
 @dataclass(frozen=True)
 class StartScores:
-    """The scores of a probe on the weights that training began with, and what training gained, paired by image."""
+    """The scores of a probe on the weights that training began with, and what training gained, paired by image.
+
+    Attributes:
+        views_when_corrupted: Whether the probe was given augmented views for the corrupted images alone.
+    """
 
     name: str
     clean: float
     clean_gain: Estimate
     corrupted: float | None
     corrupted_gain: Estimate | None
+    views_when_corrupted: bool
 
 
 @dataclass(frozen=True)
@@ -164,10 +169,10 @@ def score_together(*parts: Predictions) -> float:
     return float(mark(labels, predicted, confidence).credit.mean())
 
 
-def score_start(name: str, ours: Predictions, theirs: Predictions, bootstrap: Bootstrap) -> StartScores:
+def score_start(name: str, ours: Predictions, theirs: Predictions, bootstrap: Bootstrap, views: bool) -> StartScores:
     assert ours.whole and theirs.whole
     clean, before = ours.whole.clean_marks.credit, theirs.whole.clean_marks.credit
-    scores = StartScores(name, float(before.mean()), paired_gain(clean, before), None, None)
+    scores = StartScores(name, float(before.mean()), paired_gain(clean, before), None, None, views)
     if not (names := standard_names(ours, theirs)):
         return scores
     gain = bootstrap.mean(1.0 * ours.credit(names) - theirs.credit(names), least=-1)

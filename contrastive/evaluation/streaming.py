@@ -50,4 +50,5 @@ class Stream:
         images, *depth = (each.to(self.accelerator.device) for each in inputs)
         with torch.no_grad(), self.accelerator.autocast():
             outputs = self.model(images / 255, *depth)
-        return numbers, outputs.float().cpu(), block.faults
+        causes = {n: self.scaling.mismatch(*bounds) for n, bounds in zip(numbers, block.bounds.tolist(), strict=True)}
+        return numbers, outputs.float().cpu(), block.faults | {n: cause for n, cause in causes.items() if cause}

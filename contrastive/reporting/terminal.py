@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import astuple
 from datetime import timedelta
 from importlib.util import find_spec
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -119,7 +120,7 @@ class Terminal:
         }
         self.say(*(f"mAP {which}: {percent(score)}" for which, score in others.items() if score is not None))
 
-    def show_robustness(self, result: RobustnessResult) -> None:
+    def show_robustness(self, result: RobustnessResult, probe: dict[str, Any] | None) -> None:
         self.say("", describe_test_set(result.test_set))
         rows = [
             [
@@ -133,7 +134,7 @@ class Terminal:
         if any(scores.resembles_training for scores in result.perturbations.values()):
             self.say("  * resembles a training augmentation")
         self._table(["", ""], ([title, percent(value)] for title, value in figures(result).items()))
-        self.say(*summary(result), *training_outcome(result))
+        self.say(*summary(result), *training_outcome(result, probe))
 
     def show_comparison(self, comparison: Comparison) -> None:
         self.say(describe_comparison(comparison))

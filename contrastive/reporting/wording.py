@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from contrastive.evaluation.comparison import Comparison
+from contrastive.evaluation.comparison import CLEAN_AS_PERTURBED, Comparison
 from contrastive.evaluation.robustness import RobustnessResult, TestSet
 from contrastive.evaluation.statistics import Estimate
 
@@ -109,7 +109,9 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
         if corrupted.like_training and corrupted.unlike_training:
             shown["Corruptions like the training augmentations"] = corrupted.like_training
             shown["Corruptions unlike them"] = corrupted.unlike_training
-        shown[f"Corrupted over clean {measure}"] = corrupted.ratio_to_clean
+        shown[f"Corrupted over clean {measure}" + ", on those perturbed" * _sample_differs(result)] = (
+            corrupted.ratio_to_clean
+        )
         shown["Predictions that flip when corrupted"] = corrupted.flip_rate
     if result.baseline:
         shown[f"mCE against {result.baseline.name}"] = result.baseline.mce
@@ -136,7 +138,7 @@ def change(gain: Estimate, images: str, before: float, after: float) -> str:
     return f"Training {verdict} on {images}: from {percent(before)} to {percent(after)}, {points(gain)} points."
 
 
-def training_outcome(result: RobustnessResult, probe: dict[str, Any] | None = None) -> list[str]:
+def training_outcome(result: RobustnessResult, probe: dict[str, Any] | None) -> list[str]:
     """What training did to the starting weights, from the report or else from the run's `probe.json`."""
     measure = "accuracy" if result.test_set.measure == "accuracy" else "mean_average_precision"
     if probe and probe.get("kept_start"):
@@ -149,7 +151,8 @@ def training_outcome(result: RobustnessResult, probe: dict[str, Any] | None = No
             changes.append(
                 change(start.corrupted_gain, "corrupted images", start.corrupted, result.corrupted.accuracy.value)
             )
-        return [*changes, f"The starting point is a probe on {start.name}."]
+        views = "; for corrupted images it gets augmented views, as the classifier does" * start.views_when_corrupted
+        return [*changes, f"The starting point is a probe on {start.name}{views}."]
     if probe and probe.get("gain_over_start"):
         gain, before = Estimate(**probe["gain_over_start"]), probe[f"starting_{measure}"]
         outcome = change(gain, "the run's own clean test images", before, probe[measure])
@@ -170,7 +173,8 @@ def summary(result: RobustnessResult) -> list[str]:
     parts = [f"{percent(statistics.fmean(v))} under {counted(len(v), kind)}" for kind, v in means.items() if v]
     if parts and _sample_differs(result):
         test, parts = result.test_set, [f"{percent(clean)} clean", *parts]
-        sentences.append(f"On {test.images:,} of them at {test.image_size} px it gets {_listed(parts)}.")
+        which = "them" if test.images == whole.images else f"{test.images:,} of them"
+        sentences.append(f"With {which} at {test.image_size} px, it gets {_listed(parts)}.")
     elif parts:
         sentences.append(f"It gets {_listed(parts)}.")
     if corrupted and corrupted.like_training and corrupted.unlike_training:
@@ -214,6 +218,6 @@ def validation_score(comparison: Comparison, number: int) -> str:
 
 
 def describe_comparison(comparison: Comparison) -> str:
-    whole = comparison.clean_images > comparison.test_set.images
-    clean = f" Clean scores are on all {comparison.clean_images:,}." if whole else ""
+    whole = comparison.clean_images > comparison.test_set.images or CLEAN_AS_PERTURBED in comparison.overall
+    clean = f" Clean scores are on all {comparison.clean_images:,}, at each model's own size." if whole else ""
     return describe_test_set(comparison.test_set) + clean

@@ -149,7 +149,7 @@ def _mirrored(picture: Image.Image, random: np.random.Generator) -> Image.Image:
 
 def _turned(picture: Image.Image, random: np.random.Generator) -> Image.Image:
     """By quarter turns, or flipped in any way but from left to right."""
-    return picture.transpose(Image.Transpose(random.integers(1, len(Image.Transpose))))
+    return picture.transpose(Image.Transpose(int(random.integers(1, len(Image.Transpose)))))
 
 
 def _cropped(picture: Image.Image, random: np.random.Generator) -> Image.Image:

@@ -16,6 +16,7 @@ from augment.corruptions.beyond import perturb
 from contrastive.evaluation.logistic import fit_head
 from contrastive.evaluation.ranking import average_precision
 from contrastive.evaluation.statistics import Estimate, calibration_error
+from contrastive.loading import EncoderSource
 from contrastive.reporting import wording
 from contrastive.run import Run
 from contrastive.training.supervised import SupervisedObjective
@@ -95,6 +96,21 @@ def test_the_baseline_is_the_weights_that_training_began_with(finished, labelled
 )
 def test_the_verdict_follows_the_interval(low, high, verdict):
     assert verdict in wording.change(Estimate((low + high) / 2, low, high), "clean images", 0.5, 0.5)
+
+
+def test_the_gain_from_the_probe_s_views_is_not_credited_to_training(finished, labelled, tmp_path, monkeypatch):
+    monkeypatch.setattr(EncoderSource, "suits_views", lambda _: False)  # As for hub weights.
+    report = {"perturbations": ["fog", "impulse_noise"]}
+    untrained = {"epochs": 1, "optimizer": {"rate": 1e-12, "frozen_norms": True}, "report": report}
+    common = {"data": labelled, "encoder": str(finished.folder)}
+    result = contrastive.pretrain(contrastive.PretrainConfig(out=tmp_path / "run", **common, **untrained)).robustness
+    contrastive.probe(contrastive.ProbeConfig(out=tmp_path / "plain", **common))
+    plain = contrastive.robustness(contrastive.RobustnessConfig(model=tmp_path / "plain", **report))
+    assert result.start.views_when_corrupted and result.start.clean == plain.clean_all.accuracy.value
+    assert (
+        abs(result.start.corrupted_gain.value)
+        < abs(result.corrupted.accuracy.value - plain.corrupted.accuracy.value) / 2
+    )
 
 
 def test_the_summary_covers_all_that_was_asked_for_and_no_gain_is_called_worst(leaky):
@@ -204,6 +220,7 @@ def test_finetuning_that_does_harm_hands_back_its_start(finished, labelled, tmp_
     scores, images = Run(tmp_path).probe_scores(), torch.rand(2, 3, 32, 32)
     assert "keeps that probe" in printed and scores["accuracy"] == scores["starting_accuracy"] > 0.85
     assert torch.equal(*(contrastive.load_encoder(run)(images) for run in (tmp_path, finished.folder)))
+    assert "Fine-tuning did not help" in printed.splitlines()[-2]
     assert "Fine-tuning did not help" in Run(tmp_path).report.page.read_text("utf-8")
 
 

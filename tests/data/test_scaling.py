@@ -127,3 +127,11 @@ def test_a_class_that_cannot_be_read_stops_the_command(tmp_path, write_classes):
         file.write_bytes(b"not a picture")
     with pytest.raises(UserError, match="no train image of the class down can be read"):
         load_images(find_images(tmp_path), 32)
+
+
+def test_single_images_of_another_scale_are_named_and_not_predicted(thermal, tmp_path, run_cli):
+    data = shutil.copytree(thermal / "data/test", tmp_path / "data")
+    Image.fromarray((4095 * GRAIN[0]).astype(np.uint16)).save(data / "other camera.png")
+    printed = run_cli("predict", "--model", thermal / "run", "--data", data, "--out", tmp_path / "a.csv")
+    rows = (tmp_path / "a.csv").read_text().splitlines()[1:]
+    assert "other camera.png (values from" in printed and len(rows) == len(list(data.glob("*/*")))
