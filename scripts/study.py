@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-STUDIES = ("erasure", "ablation", "supervised", "heads", "maps", "classical", "near_copies")
+STUDIES = ("erasure", "ablation", "supervised", "heads", "maps", "classical", "near_copies", "calibration")
 
 
 def main() -> None:
