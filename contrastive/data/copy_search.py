@@ -1,6 +1,8 @@
 """Approximate nearest neighbours among descriptors, whichever way round their images are."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -49,47 +51,50 @@ class Descriptors:
         return np.einsum("nd,nd->n", self.odd, others.odd) < 0
 
 
-def earlier_neighbours(descriptors: Descriptors, least: float) -> np.ndarray:
+def earlier_neighbours(descriptors: Descriptors, least: float, pool: Executor) -> np.ndarray:
     """The most similar earlier rows of each row (N, NEIGHBOURS), best first; -1 where none reaches `least`.
 
     Looking only backwards links a cluster of any size into a tree. Plain nearest neighbours would leave islands.
     """
     count = len(descriptors)
-    probes = _nearest_lists(descriptors)
+    probes = _nearest_lists(descriptors, pool)
     lists = int(probes.max()) + 1
     found = np.full((count, NEIGHBOURS), -1)
     scores = np.full((count, NEIGHBOURS), least, np.float32)
+
+    def search(members: np.ndarray, stored: Descriptors, queries: np.ndarray) -> None:
+        """Writes only the rows `queries`, so the blocks of one list can be searched at once."""
+        first, last = np.searchsorted(members, queries[[0, -1]])
+        if last == 0:
+            return
+        window = slice(max(0, first - _EXHAUSTIVE), last)
+        similarities = descriptors[queries].similarities(stored[window])
+        np.copyto(similarities[:, first - window.start :], -1, where=members[first:last] >= queries[:, None])
+        improved = similarities.max(axis=1) > scores[queries, -1]
+        queries = queries[improved]
+        columns, values = _largest(similarities[improved], NEIGHBOURS)
+        best, scores[queries] = _largest(np.hstack([scores[queries], values]), NEIGHBOURS)
+        found[queries] = np.take_along_axis(np.hstack([found[queries], members[window][columns]]), best, axis=1)
+
     for members, visitors in zip(_rows_by_list(probes[:, :1], lists), _rows_by_list(probes, lists), strict=True):
-        stored = descriptors[members]
-        for start in range(0, len(visitors), _BLOCK):
-            queries = visitors[start : start + _BLOCK]
-            first, last = np.searchsorted(members, queries[[0, -1]])
-            if last == 0:
-                continue
-            window = slice(max(0, first - _EXHAUSTIVE), last)
-            similarities = descriptors[queries].similarities(stored[window])
-            np.copyto(similarities[:, first - window.start :], -1, where=members[first:last] >= queries[:, None])
-            improved = similarities.max(axis=1) > scores[queries, -1]
-            queries = queries[improved]
-            columns, values = _largest(similarities[improved], NEIGHBOURS)
-            best, scores[queries] = _largest(np.hstack([scores[queries], values]), NEIGHBOURS)
-            found[queries] = np.take_along_axis(np.hstack([found[queries], members[window][columns]]), best, axis=1)
+        blocks = (visitors[start : start + _BLOCK] for start in range(0, len(visitors), _BLOCK))
+        list(pool.map(partial(search, members, descriptors[members]), blocks))
     return found
 
 
-def _nearest_lists(descriptors: Descriptors) -> np.ndarray:
+def _nearest_lists(descriptors: Descriptors, pool: Executor) -> np.ndarray:
     """The inverted lists (N, probes) that each row searches. It is stored in the first."""
     if len(descriptors) <= _EXHAUSTIVE:
         return np.zeros((len(descriptors), 1), np.int64)
     lists = min(len(descriptors) // _LIST_LENGTH, _MAX_LISTS)
-    return _nearest(descriptors, _centroids(descriptors[: 32 * lists], lists), _PROBES)
+    return _nearest(descriptors, _centroids(descriptors[: 32 * lists], lists, pool), _PROBES, pool)
 
 
-def _centroids(sample: Descriptors, count: int) -> Descriptors:
+def _centroids(sample: Descriptors, count: int, pool: Executor) -> Descriptors:
     """Spherical k-means, in which each row is first mirrored to suit its centroid."""
     centroids = sample[:count]
     for _ in range(4):
-        nearest = _nearest(sample, centroids, 1)[:, 0]
+        nearest = _nearest(sample, centroids, 1, pool)[:, 0]
         even, odd = centroids.even.copy(), centroids.odd.copy()
         np.add.at(even, nearest, sample.even)
         np.add.at(odd, nearest, np.where(sample.opposed(centroids[nearest])[:, None], -sample.odd, sample.odd))
@@ -98,9 +103,9 @@ def _centroids(sample: Descriptors, count: int) -> Descriptors:
     return centroids
 
 
-def _nearest(descriptors: Descriptors, centroids: Descriptors, count: int) -> np.ndarray:
+def _nearest(descriptors: Descriptors, centroids: Descriptors, count: int, pool: Executor) -> np.ndarray:
     blocks = (descriptors[start : start + _BLOCK] for start in range(0, len(descriptors), _BLOCK))
-    return np.concatenate([_largest(block.similarities(centroids), count)[0] for block in blocks])
+    return np.concatenate(list(pool.map(lambda block: _largest(block.similarities(centroids), count)[0], blocks)))
 
 
 def _rows_by_list(lists: np.ndarray, count: int) -> list[np.ndarray]:

@@ -5,9 +5,13 @@ pixel by pixel (`copy_check`).
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
+import torch
 import xxhash
+from threadpoolctl import threadpool_limits
 
 from contrastive.data.copy_alignment import SIDE, cosines, filtered, grey
 from contrastive.data.copy_check import FAINT, are_copies, are_same_blank
@@ -37,20 +41,22 @@ def find_near_copies(read: Read, count: int) -> np.ndarray:
         hashes[batch] = [xxhash.xxh64_intdigest(image.tobytes()) for image in pixels]
         faint[batch] = grey(pixels).std(axis=(1, 2)) < FAINT
     _, images, twins = np.unique(hashes, return_index=True, return_inverse=True)
-    groups = _Groups(count)
-    groups.join(np.column_stack([images[twins], np.arange(count)]))
-    for oriented, least in (read, 0.77), (lambda indices: _standard_way_up(read(indices)), 0.9):
-        groups.search(oriented, images, _pattern, least, are_copies)
-        groups.search(oriented, images[faint[images]], _grain, 0.6, are_copies)
-    groups.search(read, images[faint[images]], _colour, 0.999, are_same_blank)
+    # The products are too small for BLAS to share out, so the threads take a batch each.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        groups = _Groups(count, pool)
+        groups.join(np.column_stack([images[twins], np.arange(count)]))
+        for oriented, least in (read, 0.77), (lambda indices: _standard_way_up(read(indices)), 0.9):
+            groups.search(oriented, images, _pattern, least, are_copies)
+            groups.search(oriented, images[faint[images]], _grain, 0.6, are_copies)
+        groups.search(read, images[faint[images]], _colour, 0.999, are_same_blank)
     return np.unique(np.sort(np.concatenate(groups.pairs), axis=1), axis=0).astype(np.int64)
 
 
 class _Groups:
     """The confirmed pairs, and the connected components that they form."""
 
-    def __init__(self, count: int) -> None:
-        self._roots = np.arange(count)
+    def __init__(self, count: int, pool: Executor) -> None:
+        self._roots, self._pool = np.arange(count), pool
         self.pairs: list[np.ndarray] = []
 
     def search(self, read: Read, images: np.ndarray, describe: Describe, least: float, check: Check) -> None:
@@ -60,17 +66,14 @@ class _Groups:
         members of the groups until their number stops falling.
         """
         while len(images) > 1:
-            descriptors = Descriptors.concatenate([describe(read(batch)) for batch in _batches(images)])
-            for neighbours in earlier_neighbours(descriptors, least).T:
+            parts = self._pool.map(lambda batch: describe(read(batch)), _batches(images))
+            descriptors = Descriptors.concatenate(list(parts))
+            confirm = partial(_confirmed, read, check, images, descriptors)
+            for neighbours in earlier_neighbours(descriptors, least, self._pool).T:
                 rows = np.flatnonzero((neighbours >= 0) & (self._roots[images] != self._roots[images[neighbours]]))
-                pairs = np.column_stack([images[rows], images[neighbours[rows]]])
-                confirmed = np.zeros(len(rows), bool)
-                for batch in _batches(np.arange(len(rows))):
-                    mirrored = descriptors[rows[batch]].opposed(descriptors[neighbours[rows[batch]]])
-                    first, second = read(pairs[batch, 0]), np.array(read(pairs[batch, 1]))
-                    second[mirrored] = second[mirrored, :, :, ::-1]
-                    confirmed[batch] = check(first, second)
-                self.join(pairs[confirmed])
+                if len(rows):
+                    candidates = np.column_stack([rows, neighbours[rows]])
+                    self.join(np.concatenate(list(self._pool.map(confirm, _batches(candidates)))))
             roots, firsts = np.unique(self._roots[images], return_index=True)
             if len(roots) == len(images):
                 return
@@ -84,6 +87,16 @@ class _Groups:
             np.minimum.at(self._roots, roots.max(axis=1), roots.min(axis=1))
             while not np.array_equal(higher := self._roots[self._roots], self._roots):
                 self._roots = higher
+
+
+def _confirmed(
+    read: Read, check: Check, images: np.ndarray, descriptors: Descriptors, candidates: np.ndarray
+) -> np.ndarray:
+    """The pairs of `images` that pass `check`, among `candidates` (n, 2), which are positions in `images`."""
+    pairs, mirrored = images[candidates], descriptors[candidates[:, 0]].opposed(descriptors[candidates[:, 1]])
+    first, second = read(pairs[:, 0]), np.array(read(pairs[:, 1]))
+    second[mirrored] = second[mirrored, :, :, ::-1]
+    return pairs[check(first, second)]
 
 
 def _standard_way_up(pixels: np.ndarray) -> np.ndarray:

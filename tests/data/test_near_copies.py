@@ -1,5 +1,6 @@
 import io
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -176,7 +177,9 @@ def test_inverted_lists_find_mirrored_neighbours():
     random, odd = np.random.default_rng(0), np.arange(32) % 2 == 1
     vectors = random.normal(size=(4000, 32)).astype(np.float32)
     mirrored = np.where(odd, -vectors, vectors) + random.normal(0, 0.1, vectors.shape).astype(np.float32)
-    found = copy_search.earlier_neighbours(copy_search.Descriptors.normalised(np.vstack([vectors, mirrored]), odd), 0.9)
+    descriptors = copy_search.Descriptors.normalised(np.vstack([vectors, mirrored]), odd)
+    with ThreadPoolExecutor(3) as pool:
+        found = copy_search.earlier_neighbours(descriptors, 0.9, pool)
     assert found[:, 0].tolist() == [-1] * 4000 + list(range(4000))
 
 
