@@ -69,11 +69,13 @@ def describe(accelerator: Accelerator) -> str:
     return f"{processes}{name}, {precision}, threads: {torch.get_num_threads()}"
 
 
-def has_native_bf16(device: torch.device) -> bool:
-    """Whether bf16 arithmetic is done in hardware. Emulated, it is far slower than fp32."""
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether bf16 arithmetic is faster than fp32. Emulated, it is far slower."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    has = torch.cpu.get_capabilities()
+    # Intel's AVX-512 bf16 instructions are slower than its fp32 ones, so there it takes AMX. Only AMD has SSE4a.
+    return device.type == "cpu" and bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
 
 
 def compile_failure(accelerator: Accelerator) -> str | None:
@@ -119,7 +121,7 @@ def _fastest_precision(device: torch.device) -> str:
     launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if launched_with != "no":
         return launched_with
-    if has_native_bf16(device):
+    if has_fast_bf16(device):
         return "bf16"
     return "fp16" if device.type == "cuda" else "fp32"
 

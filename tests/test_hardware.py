@@ -10,9 +10,19 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="about the CPU")
-def test_a_cpu_without_native_bf16_gets_fp32(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": False})
-    assert hardware.start(hardware.HardwareConfig()).mixed_precision == "no"
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        (["avx2", "sse4a"], "no"),
+        (["avx512_bf16"], "no"),
+        (["avx512_bf16", "sse4a"], "bf16"),
+        (["avx512_bf16", "amx_bf16"], "bf16"),
+    ],
+    ids=["AMD Zen 3", "Intel without AMX", "AMD Zen 4", "Intel with AMX"],
+)
+def test_a_cpu_gets_bf16_only_where_that_is_faster(features, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
+    assert hardware.start(hardware.HardwareConfig()).mixed_precision == expected
 
 
 @pytest.mark.parametrize(

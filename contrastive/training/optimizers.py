@@ -11,7 +11,7 @@ from timm.optim.muon import zeropower_via_newtonschulz
 from torch import foreach, nn
 from torch.optim import Optimizer
 
-from contrastive.hardware import has_native_bf16
+from contrastive.hardware import has_fast_bf16
 from contrastive.settings import Share, settings
 
 _RATES = {"muon": 0.014, "adamw": 0.003, "sgd": 0.3}
@@ -93,7 +93,7 @@ class Muon(Optimizer):
 
     def __init__(self, groups: Iterable[dict[str, Any]], lr: float, momentum: float = 0.9) -> None:
         super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": 0})
-        native = has_native_bf16(self.param_groups[0]["params"][0].device)
+        native = has_fast_bf16(self.param_groups[0]["params"][0].device)
         self.dtype = torch.bfloat16 if native else torch.float32
 
     @torch.no_grad()

@@ -148,7 +148,7 @@ def test_views_and_model_compile_without_a_graph_break(encoder):
 
 @pytest.mark.parametrize("native", [True, False])
 def test_muon_steps_along_the_orthogonalised_gradient(native, monkeypatch):
-    monkeypatch.setattr("contrastive.training.optimizers.has_native_bf16", lambda _: native)
+    monkeypatch.setattr("contrastive.training.optimizers.has_fast_bf16", lambda _: native)
     torch.manual_seed(0)
     parameters = [nn.Parameter(torch.zeros(shape)) for shape in ((8, 4, 3, 3), (8, 4, 3, 3), (6, 20))]
     for parameter in parameters:
