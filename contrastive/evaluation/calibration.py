@@ -15,7 +15,12 @@ def calibrate(head: nn.Linear, logits: Tensor, labels: Tensor) -> None:
     right = logits.argmax(dim=1) == labels
     # Platt's targets: a few answers that are all right do not prove certainty.
     targets = torch.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
-    confidences = ((factor * logits).softmax(dim=1).amax(dim=1).clamp(max=1 - 1e-6) for factor in _FACTORS)
-    factor = _FACTORS[torch.stack([F.binary_cross_entropy(each, targets) for each in confidences]).argmin()].item()
+
+    def loss(factor: Tensor) -> Tensor:
+        """The first term alone leaves weak heads under-confident, and the second alone is noisier on few labels."""
+        confidence = (factor * logits).softmax(dim=1).amax(dim=1).clamp(max=1 - 1e-6)
+        return F.cross_entropy(factor * logits, labels) + F.binary_cross_entropy(confidence, targets)
+
+    factor = min(_FACTORS, key=lambda each: loss(each).item()).item()
     head.weight.mul_(factor)
     head.bias.mul_(factor)

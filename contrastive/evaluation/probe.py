@@ -20,7 +20,6 @@ from contrastive.hardware import on_main
 from contrastive.models.interface import ImageEncoder
 
 _USUAL_VIEWS = 20_000
-_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,8 @@ class LabelledFeatures:
         widths = sorted({self.encoder.map_width, self.encoder.width})
         if train is not None:
             return self._fit(train, validation_share(self.images, train), widths)
-        return self._fit(self.splits.train, self.splits.validation, widths, folds(self.images, self.numbers, _FOLDS))
+        count = min(max(2400 // len(self.splits.train), 5), 20)  # With few labels, a fit without a fifth is much worse.
+        return self._fit(self.splits.train, self.splits.validation, widths, folds(self.images, self.numbers, count))
 
     def fit_pooled(self) -> Fit:
         """A head on the features that training acts on, which has seen no validation image."""
