@@ -109,29 +109,31 @@ def fit_head(
     scored = in_validation[:clean].nonzero()[:, 0]
     logits, truth = model.head(width)(features[scored, :width].float()), labels[scored]
     validated = (logits.argmax(dim=1) == truth).sum().item() / len(truth) if len(truth) else None
-    standard, taught = model.standardised(features[in_train, :width]), labels[in_train]
-    model.fit(standard, taught, penalty)
+    model.fit(model.standardised(features[in_train, :width]), labels[in_train], penalty)
     head = model.head(features.shape[1])
     if folds is not None:
-        if len(truth) < _CALIBRATION_ROWS and len(standard) <= _SEARCH_ROWS:
-            clean_rows = int(in_train[:clean].sum())
-            logits, truth = _out_of_fold(model, standard, taught, folds[in_train], penalty, clean_rows)
+        if len(truth) < _CALIBRATION_ROWS and in_train.sum() <= _SEARCH_ROWS:
+            rows, clean_rows = features[in_train, :width], int(in_train[:clean].sum())
+            logits, truth = _out_of_fold(rows, labels[in_train], classes, folds[in_train], penalty, clean_rows)
         calibrate(head, logits, truth)
     return Fit(head, penalty, width, validated)
 
 
 def _out_of_fold(
-    model: LogisticRegression, standard: Tensor, labels: Tensor, folds: Tensor, penalty: float, clean: int
+    features: Tensor, labels: Tensor, classes: int, folds: Tensor, penalty: float, clean: int
 ) -> tuple[Tensor, Tensor]:
-    """Logits of enough of the first `clean` rows, each from a fit without its fold, and their labels."""
-    logits, truth = [standard.new_empty(0, len(model.bias))], [labels[:0]]
+    """Logits of enough of the first `clean` rows, each from a fit without its fold, and their labels.
+
+    Each fit standardises afresh. Rows that helped to set the scale get smaller logits than new images do.
+    """
+    logits, truth = [features.new_empty(0, classes, dtype=torch.float32)], [labels[:0]]
     for fold in folds.unique().tolist():
         rest = folds != fold
         held = (~rest & torch.isin(labels, labels[rest]))[:clean].nonzero()[:, 0]
         if len(held) and sum(map(len, truth)) < _CALIBRATION_ROWS:
-            model.weight, model.bias = torch.zeros_like(model.weight), torch.zeros_like(model.bias)
-            model.fit(standard[rest], labels[rest], penalty)
-            logits.append(F.linear(standard[held], model.weight, model.bias))
+            model = LogisticRegression(features[rest], classes)
+            model.fit(model.standardised(features[rest]), labels[rest], penalty)
+            logits.append(F.linear(model.standardised(features[held]), model.weight, model.bias))
             truth.append(labels[held])
     return torch.cat(logits), torch.cat(truth)
 
