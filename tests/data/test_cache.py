@@ -84,9 +84,9 @@ def test_the_least_recently_used_entry_goes_first(entries, decoded, tmp_path, wr
 def test_renaming_a_folder_does_not_grow_the_cache_for_ever(entries, tmp_path, write_images, monkeypatch):
     monkeypatch.setenv("CONTRASTIVE_CACHE_GB", "0.0002")
     write_images(folder := tmp_path / "a", 10)
-    for name in "bcde":
+    for name in "bcdefghi":
         pixels(folder := folder.rename(tmp_path / name))
-    assert sum(file.stat().st_size for file in entries.glob("*/*")) < 200_000
+    assert 0 < sum(file.stat().st_size for file in entries.parent.rglob("*") if file.is_file()) < 200_000
 
 
 def test_an_entry_in_use_outlasts_the_limit(entries, tmp_path, write_images, monkeypatch):
