@@ -11,6 +11,8 @@ from functools import partial
 import numpy as np
 import torch
 import xxhash
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from threadpoolctl import threadpool_limits
 
 from contrastive.data.copy_alignment import SIDE, cosines, filtered, grey
@@ -56,7 +58,8 @@ class _Groups:
     """The confirmed pairs, and the connected components that they form."""
 
     def __init__(self, count: int, pool: Executor) -> None:
-        self._roots, self._pool = np.arange(count), pool
+        self._component: np.ndarray = np.arange(count)
+        self._pool = pool
         self.pairs: list[np.ndarray] = []
 
     def search(self, read: Read, images: np.ndarray, describe: Describe, least: float, check: Check) -> None:
@@ -70,23 +73,22 @@ class _Groups:
             descriptors = Descriptors.concatenate(list(parts))
             confirm = partial(_confirmed, read, check, images, descriptors)
             for neighbours in earlier_neighbours(descriptors, least, self._pool).T:
-                rows = np.flatnonzero((neighbours >= 0) & (self._roots[images] != self._roots[images[neighbours]]))
+                rows = np.flatnonzero(
+                    (neighbours >= 0) & (self._component[images] != self._component[images[neighbours]])
+                )
                 if len(rows):
                     candidates = np.column_stack([rows, neighbours[rows]])
                     self.join(np.concatenate(list(self._pool.map(confirm, _batches(candidates)))))
-            roots, firsts = np.unique(self._roots[images], return_index=True)
-            if len(roots) == len(images):
+            components, firsts = np.unique(self._component[images], return_index=True)
+            if len(components) == len(images):
                 return
-            images = images[np.sort(firsts[np.bincount(self._roots)[roots] > 1])]
+            images = images[np.sort(firsts[np.bincount(self._component)[components] > 1])]
 
     def join(self, pairs: np.ndarray) -> None:
-        """Record pairs (K, 2) and merge their components, by hooking roots onto lower ones and shortening the paths."""
+        """Record pairs (K, 2) and merge their components."""
         self.pairs.append(pairs[pairs[:, 0] != pairs[:, 1]])
-        while len(pairs := pairs[self._roots[pairs[:, 0]] != self._roots[pairs[:, 1]]]):
-            roots = self._roots[pairs]
-            np.minimum.at(self._roots, roots.max(axis=1), roots.min(axis=1))
-            while not np.array_equal(higher := self._roots[self._roots], self._roots):
-                self._roots = higher
+        edges = coo_array((np.ones(len(pairs), bool), self._component[pairs].T), shape=(len(self._component),) * 2)
+        self._component = connected_components(edges, directed=False)[1][self._component]
 
 
 def _confirmed(
