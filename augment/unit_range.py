@@ -1,7 +1,5 @@
 """Refusing images that are not float in [0, 1], which would otherwise be clamped or misjudged in silence."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -27,10 +25,6 @@ class UnitRangeCheck:
                 advice = "divide them by 255" if least >= 0 and most > 8 else "leave out Normalize"
                 raise ValueError(f"images must be in [0, 1], but lie from {least:.3g} to {most:.3g}; {advice}")
             self.done_on_gpu |= not images.is_cpu
-
-    def hook(self, _: nn.Module, arguments: tuple[Tensor, ...], keywords: dict[str, Any]) -> None:
-        """This check as a module's forward pre-hook."""
-        self(arguments[0] if arguments else keywords["images"])
 
 
 def without_range_checks[M: nn.Module](module: M) -> M:

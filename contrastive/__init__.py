@@ -9,27 +9,27 @@ from typing import Any
 
 from contrastive.errors import UserError
 
-COMMANDS = (
-    "pretrain",
-    "probe",
-    "finetune",
-    "robustness",
-    "sweep",
-    "compare",
-    "predict",
-    "embed",
-    "export",
-    "preview",
-    "dictionary",
-    "match",
-)
+COMMANDS = {
+    "pretrain": "Pre-train an encoder; with labels, probe it and report on its robustness",
+    "probe": "Train a classifier, for one label an image or several, on a frozen encoder",
+    "finetune": "Train an encoder and its classifier together, with labels",
+    "robustness": "Score a classifier on perturbed test sets and write a report",
+    "sweep": "Train a grid of settings with several seeds, and compare the runs",
+    "compare": "Put runs side by side, with paired differences",
+    "predict": "Write each image's predicted class to a CSV",
+    "embed": "Write each image's features to a file; with --reduce, a map of them too",
+    "export": "Write the model as ONNX, or its backbone as safetensors",
+    "preview": "Draw originals, attention maps, erased regions and both training views",
+    "dictionary": "Learn a sparse-coding encoder, with no labels and no back-propagation",
+    "match": "Match the keypoints of two images, and find the homography between them",
+}
 
 _HOMES = {
     **{name: f"commands.{command}" for command in COMMANDS for name in (command, f"{command.title()}Config")},
     "load_encoder": "loading",
     "load_classifier": "loading",
-    "AttentionPCA": "evaluation.projections",
-    "AttentionTSNE": "evaluation.projections",
+    "AttentionPCA": "maps.projections",
+    "AttentionTSNE": "maps.projections",
 }
 __all__ = ["UserError", *_HOMES]
 

@@ -6,9 +6,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import timedelta
-from typing import Literal
 
 import joblib
 import psutil
@@ -16,25 +14,12 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list, gather_object
-from pydantic import PositiveInt
 
+from contrastive.config.runtime import HardwareConfig
 from contrastive.errors import UserError
-from contrastive.settings import settings
 
 _LONGEST_WAIT = timedelta(days=1)
 """How long a process waits for another, which may be decoding or fitting alone. NCCL's own default is 10 minutes."""
-
-
-@settings
-class HardwareConfig:
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """Number format of the network; auto is the fastest that the hardware has natively."""
-    threads: PositiveInt | None = None
-    """CPU threads for each process. Default: this process's share of the cores."""
-
-    def exact(self) -> HardwareConfig:
-        """These settings with fp32, unless a precision was asked for."""
-        return replace(self, precision="fp32") if self.precision == "auto" else self
 
 
 def start(config: HardwareConfig) -> Accelerator:

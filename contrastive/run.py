@@ -17,20 +17,21 @@ import yaml
 from filelock import FileLock, Timeout
 from torch import nn
 
+from contrastive.config.parsing import STORED_SETTINGS
+from contrastive.data.input_spec import InputSpec
 from contrastive.data.splits import History
 from contrastive.errors import UserError
 from contrastive.files import Output, Signature, delete_unfinished, reading, writing
 from contrastive.models.classifier import Classifier, RootedLinear
-from contrastive.models.encoder import Encoder
-from contrastive.models.interface import SPARSE, Architecture, ImageEncoder
+from contrastive.models.encoder import Architecture, Encoder
+from contrastive.registry import build_encoder
 from contrastive.report_folder import REPORT_FILES, Report, as_json, slug
 
 FORMAT = 2
-STORED_SETTINGS: Signature = (b"hardware:", b"threads: ", b"split_seed: ", b"split_like: ", b"overwrite: ")
 NEWER_SETTINGS = {"task": "auto"}
 """Settings that format 1 did not store, with the values that it acted on."""
 
-_MANIFEST = "run.json"
+_DESCRIPTION = "run.json"
 _CONFIG = "config.yaml"
 _PROBE_CONFIG = "probe.yaml"
 _ENCODER = "encoder.safetensors"
@@ -50,7 +51,7 @@ _OPTIONAL: dict[str, Signature] = REPORT_FILES | {
 }
 """Files that a run may lack, so that one of the same name may be the user's."""
 _OF_HEAD = (_HEAD, *_OPTIONAL)
-_ALL = (*_OF_HEAD, _ENCODER, _CHECKPOINT, _HISTORY, _METRICS, _CONFIG, _MANIFEST)
+_ALL = (*_OF_HEAD, _ENCODER, _CHECKPOINT, _HISTORY, _METRICS, _CONFIG, _DESCRIPTION)
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Run:
         self.folder = Path(os.path.expanduser(folder))  # noqa: PTH111 (pathlib raises for an unknown user)
         self.report = Report(self.folder)
 
+    @property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
     @classmethod
     def fresh(cls, title: str) -> Run:
         """A new folder under `runs/`."""
@@ -101,7 +106,7 @@ class Run:
         return cls(folder)
 
     def exists(self) -> bool:
-        return (self.folder / _MANIFEST).exists()
+        return (self.folder / _DESCRIPTION).exists()
 
     def has_encoder(self) -> bool:
         return (self.folder / _ENCODER).exists()
@@ -138,7 +143,7 @@ class Run:
             if present:
                 raise UserError(f"{self.folder} is not a run folder but has a {present[0].name}; choose another --out")
             return
-        self._manifest()  # A newer format may have files that this version would leave behind.
+        self._description()  # A newer format may have files that this version would leave behind.
         if {_HEAD, _ENCODER, _CHECKPOINT} & {path.name for path in present} and not overwrite:
             advice = "" if self.has_encoder() else ", add --resume to go on with it"
             raise UserError(f"{self.folder} already holds a run; choose another --out{advice}, or add --overwrite")
@@ -154,8 +159,7 @@ class Run:
 
     def begin(self, config: dict[str, Any], architecture: Architecture, provenance: Provenance) -> None:
         """Record what the run is, before anything is learnt."""
-        manifest = {"format": FORMAT, "architecture": asdict(architecture), "augmentations": provenance.augmentations}
-        self._own(_MANIFEST).write(as_json(manifest))
+        self.describe_encoder(architecture, provenance.augmentations)
         self.save_history(provenance.history)
         self.save_config(config)
         (self.folder / _METRICS).touch()
@@ -172,7 +176,7 @@ class Run:
 
         A file that was cut short can still be YAML, so an error within the block is blamed on it too.
         """
-        self._manifest()
+        self._description()
         path = self.folder / (_PROBE_CONFIG if latest and self.has_later_probe() else _CONFIG)
         with reading(path):
             yield NEWER_SETTINGS | yaml.safe_load(path.read_bytes())
@@ -185,38 +189,36 @@ class Run:
         with self._own(_HISTORY).open() as file:
             np.savez(file, **asdict(history))
 
-    def provenance(self) -> Provenance:
-        augmentations, path = self._manifest()["augmentations"], self.folder / _HISTORY
+    def provenance(self, with_head: bool = False) -> Provenance:
+        stored, path = self._description(), self.folder / _HISTORY
+        augmentations = stored["augmentations"]
+        if with_head and augmentations is not None:
+            augmentations = sorted({*augmentations, *stored["head_augmentations"]})
         with reading(path), path.open("rb") as file, np.load(file) as arrays:
             return Provenance(augmentations, History(**arrays))
 
-    def save_encoder(self, encoder: ImageEncoder) -> None:
+    def save_encoder(self, encoder: Encoder) -> None:
         self._save_weights(_ENCODER, encoder)
 
-    def amend(self, architecture: Architecture, augmentations: list[str] | None) -> None:
-        """Correct what `begin` recorded of the encoder."""
-        changes = {"format": FORMAT, "architecture": asdict(architecture), "augmentations": augmentations}
-        self._own(_MANIFEST).write(as_json(self._manifest() | changes))
+    def describe_encoder(self, architecture: Architecture, augmentations: list[str] | None) -> None:
+        stored = asdict(architecture)
+        self._update({"architecture": stored.pop("input") | stored, "augmentations": augmentations})
 
     def format(self) -> int:
-        return self._manifest()["format"]
+        return self._description()["format"]
 
     def save_copies(self, table: bytes) -> Path:
         self._own(_COPIES).write(table)
         return self.folder / _COPIES
 
     def architecture(self) -> Architecture:
-        with reading(self.folder / _MANIFEST):
-            return Architecture(**self._manifest()["architecture"])
+        with reading(self.folder / _DESCRIPTION):
+            stored = self._description()["architecture"]
+            spec = InputSpec(**{name: stored.pop(name) for name in ("image_size", "scaling", "depth")})
+            return Architecture(input=spec, **stored)
 
-    def encoder(self) -> ImageEncoder:
-        architecture = self.architecture()
-        if architecture.backbone == SPARSE:
-            from contrastive.classical.sparse_encoder import SparseEncoder  # Importing Kornia would delay every start.
-
-            encoder: ImageEncoder = SparseEncoder(architecture)
-        else:
-            encoder = Encoder(architecture)
+    def encoder(self) -> Encoder:
+        encoder = build_encoder(self.architecture())
         if not self.has_encoder():
             raise UserError(f"{self.folder} has no encoder yet; finish its training with --resume")
         self._load_weights(_ENCODER, encoder)
@@ -226,7 +228,7 @@ class Run:
         """Store a head, with its scores and the augmentations that it alone was fitted with."""
         of_head: dict[str, Any] = {"classes": classifier.classes, "head_augmentations": augmentations}
         of_head |= {"thresholds": classifier.thresholds, "rooted": isinstance(classifier.head, RootedLinear)}
-        self._own(_MANIFEST).write(as_json(self._manifest() | of_head | {"format": FORMAT}))
+        self._update(of_head)
         self._own(_PROBE).write(as_json(scores))
         self._save_weights(_HEAD, classifier.head)
 
@@ -245,15 +247,11 @@ class Run:
         encoder = self.encoder()
         if not self.has_head():
             raise UserError(f"{self.folder} has an encoder but no classifier; train one with `contrastive probe`")
-        manifest = self._manifest()
-        head = (RootedLinear if manifest.get("rooted") else nn.Linear)(encoder.width, len(manifest["classes"]))
+        stored = self._description()
+        head = (RootedLinear if stored.get("rooted") else nn.Linear)(encoder.width, len(stored["classes"]))
         self._load_weights(_HEAD, head)
-        classifier = StoredClassifier(encoder, head, manifest["classes"], manifest.get("thresholds"))
-        classifier.folder = self.folder.resolve()
-        classifier.provenance = known = self.provenance()
-        if known.augmentations is not None:
-            used = sorted({*known.augmentations, *manifest["head_augmentations"]})
-            classifier.provenance = Provenance(used, known.history)
+        classifier = StoredClassifier(encoder, head, stored["classes"], stored.get("thresholds"))
+        classifier.folder, classifier.provenance = self.folder.resolve(), self.provenance(with_head=True)
         return classifier.eval()
 
     def log(self, row: dict[str, Any]) -> None:
@@ -280,6 +278,10 @@ class Run:
         with reading(path, ", or holds more than a checkpoint; delete it to start afresh"):
             return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
 
+    def _update(self, changes: dict[str, Any]) -> None:
+        earlier = self._description() if self.exists() else {}
+        self._own(_DESCRIPTION).write(as_json(earlier | {"format": FORMAT} | changes))
+
     def _own(self, name: str) -> Output:
         """One of the run's files. `clear` has made sure that the name is free."""
         return Output(self.folder / name, overwrite=True)
@@ -292,15 +294,15 @@ class Run:
         with reading(self.folder / name):
             module.load_state_dict(safetensors.torch.load_file(self.folder / name))
 
-    def _manifest(self) -> dict[str, Any]:
+    def _description(self) -> dict[str, Any]:
         if not self.exists():
             raise UserError(f"{self.folder} {'is not a run folder' if self.folder.exists() else 'does not exist'}")
-        with reading(self.folder / _MANIFEST, ", or is another program's"):
-            manifest = json.loads((self.folder / _MANIFEST).read_bytes())
-            if manifest["format"] > FORMAT:
-                raise UserError(f"{self.folder} has format {manifest['format']}; upgrade robust-contrastive to open it")
-            if "architecture" not in manifest:
-                raise ValueError("not a run's manifest")
-            if manifest["format"] == 1:
-                manifest["architecture"]["scaling"] = {"per_image": True}
-            return manifest
+        with reading(self.folder / _DESCRIPTION, ", or is another program's"):
+            stored = json.loads((self.folder / _DESCRIPTION).read_bytes())
+            if stored["format"] > FORMAT:
+                raise UserError(f"{self.folder} has format {stored['format']}; upgrade robust-contrastive to open it")
+            if "architecture" not in stored:
+                raise ValueError("not a run's description")
+            if stored["format"] == 1:
+                stored["architecture"]["scaling"] = {"per_image": True}
+            return stored

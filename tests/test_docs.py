@@ -3,8 +3,8 @@ import shlex
 from pathlib import Path
 
 import contrastive
-from contrastive.arguments import parse
-from contrastive.commands.sweep import planned_runs
+from contrastive.config.parsing import parse
+from contrastive.config.sweep import planned_runs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

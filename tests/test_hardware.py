@@ -3,8 +3,12 @@ import torch
 
 import contrastive
 from contrastive import hardware
+from contrastive.config.augment import AugmentConfig
+from contrastive.config.defaults import resolve_augment
 from contrastive.data.batches import Batches
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
+from contrastive.methods.views import training_views
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -46,7 +50,7 @@ def test_resident_batches_equal_streamed_ones(labelled):
 @needs_cuda
 def test_views_and_model_never_wait_for_the_gpu():
     views, encoder = (
-        contrastive.PretrainConfig().augment.views(32).cuda(),
+        training_views(resolve_augment(AugmentConfig(), 32)).cuda(),
         contrastive.load_encoder("resnet18", 32).cuda().train(),
     )
     images = torch.rand(16, 3, 32, 32, device="cuda")

@@ -2,25 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, field, replace
+from math import ceil
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PositiveInt
+from torch import Tensor
 
-from contrastive import hardware
-from contrastive.classical.sparse_encoder import Batch, CodingConfig, SparseEncoder
-from contrastive.commands.context import Context, SplitConfig, plain
-from contrastive.data.rgbd import with_depth
+from contrastive.config.data import SplitConfig
+from contrastive.config.defaults import default_image_size, resolve_data
+from contrastive.config.fields import Seed, UserPath, as_plain, settings
+from contrastive.data.decode import native_size
+from contrastive.data.input_spec import InputSpec
+from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.data.splits import History
 from contrastive.errors import UserError
-from contrastive.evaluation.features import inference_batch
-from contrastive.loading import own_size_of
-from contrastive.models.interface import SPARSE, Architecture
-from contrastive.reporting.wording import counted
+from contrastive.hardware import seeded
+from contrastive.models.encoder import Architecture
+from contrastive.pipeline.inputs import find_source, list_duplicates, load_and_split
+from contrastive.pipeline.runtime import Runtime
+from contrastive.probing.features import inference_batch
+from contrastive.registry import SPARSE
+from contrastive.reporting.wording import counted, probe_command
 from contrastive.run import Provenance
-from contrastive.scaling import Scaling
-from contrastive.settings import Seed, UserPath, settings
+from contrastive.sparse.encoder import CodingConfig, SparseEncoder
 
 
 @settings
@@ -46,41 +52,36 @@ class DictionaryConfig(SplitConfig):
 
 def dictionary(config: DictionaryConfig) -> Path:
     """Write a run folder with the encoder, and return it."""
-    context = Context(config.hardware)
-    source, device = with_depth(config.source(), config.depth), context.accelerator.device
-    size = config.image_size or own_size_of(source, device)
-    images, splits = context.load_and_split(config, source, size, History(), Scaling())
-    numbers = np.random.default_rng(config.seed).permutation(splits.pretrain)[: config.images]
-    if not len(numbers):
+    runtime, source = Runtime(config.hardware), find_source(config)
+    size = config.image_size or default_image_size(native_size(source), runtime.device)
+    spec = InputSpec(image_size=size, depth=config.depth)
+    images, splits = load_and_split(runtime, config, with_extra_channels(source, spec), spec, History())
+    indices = np.random.default_rng(config.seed).permutation(splits.pretrain)[: config.images]
+    if not len(indices):
         raise UserError(f"{images.name} has no training images")
+    spec = replace(spec, scaling=images.decoded.scaling)
     architecture = Architecture(
-        backbone=SPARSE,
-        image_size=size,
-        built_for=size,
-        attention=False,
-        coding=asdict(config.coding),
-        depth=config.depth,
-        scaling=images.decoded.scaling,
+        backbone=SPARSE, input=spec, built_for=size, attention=False, coding=asdict(config.coding)
     )
-    history = History(pretrained=np.unique(images.identities[numbers]), held_out=images.identities[splits.test])
+    history = History(pretrained=np.unique(images.content_hashes[indices]), held_out=images.content_hashes[splits.test])
+    run = runtime.choose_run(config.out, f"{source.name}-dictionary")
+    resolved = replace(resolve_data(config, source.origin), out=run.folder, image_size=size)
 
-    def batches(count: int) -> Iterator[Batch]:
-        for part in np.array_split(numbers[:count], -(-count // inference_batch(size, device))):
-            yield images.inputs(part, device)
+    def batches(count: int) -> Iterator[Tensor]:
+        for part in np.array_split(indices[:count], ceil(count / inference_batch(size, runtime.device))):
+            yield images.inputs(part, runtime.device)
 
-    with context.holding(config.out, f"{source.name}-dictionary") as run:
+    def learn() -> None:
+        run.clear(config.overwrite)
+        runtime.say(f"Data: {images.name}, {counted(len(indices), 'image')} to learn from, at {size} px")
+        with seeded(config.seed), runtime.progress("Learning") as advance:
+            encoder = SparseEncoder(architecture).to(runtime.device)
+            encoder.learn(batches, len(indices), config.iterations, advance)
+        run.begin(as_plain(resolved), architecture, Provenance([], history))
+        run.save_encoder(encoder)
 
-        def learn() -> None:
-            run.clear(config.overwrite)
-            context.terminal.say(f"Data: {images.name}, {counted(len(numbers), 'image')} to learn from, at {size} px")
-            with hardware.seeded(config.seed), context.terminal.progress("Learning") as advance:
-                encoder = SparseEncoder(architecture).to(device)
-                encoder.learn(batches, len(numbers), config.iterations, advance)
-            resolved = replace(config.pinned(source), out=run.folder, image_size=size)
-            run.begin(plain(resolved), architecture, Provenance([], history))
-            run.save_encoder(encoder)
-
-        context.on_main(learn)
-        context.list_copies(run, images, splits)
-    context.terminal.say(f"Encoder: {run.folder}", "Next: " + config.probe_command(source, splits, run))
+    with runtime.lock_run(run):
+        runtime.on_main(learn)
+        list_duplicates(runtime, run, images, splits)
+    runtime.say(f"Encoder: {run.folder}", "Next: " + probe_command(resolved, run.folder, len(splits.train) > 0))
     return run.folder

@@ -7,19 +7,21 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from contrastive.commands.context import Context, DataCommandConfig
-from contrastive.data.decode import sampled_bounds, skipping
-from contrastive.data.images import find_every_image
-from contrastive.evaluation.streaming import Stream
+from contrastive.config.data import DataConfig
+from contrastive.config.fields import ImageSize, Seed, UserPath, settings, with_suffix
+from contrastive.data.decode import skipped_files
+from contrastive.data.readers.find import find_every_image
 from contrastive.files import writing
 from contrastive.loading import EncoderSource
+from contrastive.pipeline.inputs import encoder_for, find_source
+from contrastive.pipeline.runtime import Runtime
+from contrastive.probing.streaming import Stream
 from contrastive.reporting.wording import counted
 from contrastive.run import checked_output
-from contrastive.settings import ImageSize, Seed, UserPath, settings, with_suffix
 
 
 @settings
-class EmbedConfig(DataCommandConfig):
+class EmbedConfig(DataConfig):
     encoder: UserPath
     """A run folder, timm:NAME for hub weights, or an architecture (small, resnet18), untrained."""
     out: Annotated[UserPath, with_suffix(".npz")]
@@ -43,41 +45,36 @@ class EmbedConfig(DataCommandConfig):
 
 def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
-    context = Context(config.hardware)
-    out = context.on_main(lambda: checked_output(config.out, config.overwrite))
+    runtime = Runtime(config.hardware)
+    out = runtime.on_main(lambda: checked_output(config.out, config.overwrite))
     origin = EncoderSource(config.encoder)
-    source = origin.paired(config.source() if config.reduce else find_every_image(config.data))
-    encoder = origin.load(config.image_size or origin.default_size(source, context.accelerator.device))
+    source = find_source(config) if config.reduce else find_every_image(config.data)
+    encoder, source = encoder_for(runtime, origin, source, config.image_size)
     if config.reduce:
-        from contrastive.commands import mapping  # Importing scikit-learn takes a second.
+        from contrastive.maps.mapping import map_images  # Importing scikit-learn takes a second.
 
-        context.on_main(lambda: mapping.check(config.reduce or "", source, out))
-        scaling = origin.scaling().completed(sampled_bounds(source))
-        images, history = context.load(source, encoder.image_size, scaling), origin.provenance().history
-        mapping.map_images(context, encoder, history, images, config.reduce, config.dimensions, config.seed, out)
+        map_images(
+            runtime, encoder, origin.provenance().history, source, config.reduce, config.dimensions, config.seed, out
+        )
         return config.out
-    stream = Stream(encoder, source, context.accelerator)
+    stream = Stream(encoder, source, runtime.accelerator)
     paths: list[str] = []
     folder = out.path.parent
     folder.mkdir(parents=True, exist_ok=True)
     # The array's header needs the number of readable images, so the rows wait on disk until that is known.
-    with (
-        writing(out.path),
-        tempfile.TemporaryFile(dir=folder) as rows,
-        context.terminal.progress("Embedding") as advance,
-    ):
+    with writing(out.path), tempfile.TemporaryFile(dir=folder) as rows, runtime.progress("Embedding") as advance:
         for names, features in stream.blocks(advance):
             paths += names
-            if context.accelerator.is_main_process:
-                rows.write(features.tobytes())
+            if runtime.is_main:
+                rows.write(features.numpy().tobytes())
         rows.flush()
-        skipped = skipping(source, stream.unreadable)
+        skipped = skipped_files(source, stream.unreadable)
 
         def save() -> None:
             features = np.memmap(rows, np.float32, "r", shape=(len(paths), encoder.width))
             with out.open() as file:
                 np.savez(file, paths=np.array(paths), features=features)
 
-        context.on_main(save)
-    context.terminal.say(*skipped, f"Features of {counted(len(paths), 'image')}: {config.out}")
+        runtime.on_main(save)
+    runtime.say(*skipped, f"Features of {counted(len(paths), 'image')}: {config.out}")
     return config.out

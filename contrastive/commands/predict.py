@@ -2,24 +2,22 @@
 
 from contextlib import nullcontext
 from io import BytesIO
-from itertools import compress
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
-from scipy.special import expit, softmax
+import torch
 
-from contrastive.commands.context import Context, ImagesConfig
-from contrastive.data.decode import skipping
-from contrastive.data.images import find_every_image
-from contrastive.data.rgbd import with_depth
-from contrastive.data.tag_cells import join_list
-from contrastive.evaluation.streaming import Stream
-from contrastive.models.classifier import Classifier
+from contrastive.config.data import ImagesConfig
+from contrastive.config.fields import UserPath, settings, with_suffix
+from contrastive.data.decode import skipped_files
+from contrastive.data.readers.find import find_every_image
+from contrastive.data.readers.rgbd import with_extra_channels
+from contrastive.pipeline.runtime import Runtime
+from contrastive.probing.streaming import Stream
+from contrastive.probing.tasks import task_of
 from contrastive.reporting.tables import row_writer
 from contrastive.reporting.wording import counted
 from contrastive.run import Run, checked_output
-from contrastive.settings import UserPath, settings, with_suffix
 
 
 @settings
@@ -34,34 +32,18 @@ class PredictConfig(ImagesConfig):
 
 def predict(config: PredictConfig) -> Path:
     """Classify every image, in fp32 unless told otherwise, so that an exported model gives the same answers."""
-    context = Context(config.hardware.exact())
+    runtime = Runtime(config.hardware.exact())
     classifier = Run(config.model).classifier()
-    out = context.on_main(lambda: checked_output(config.out, config.overwrite))
-    source = with_depth(find_every_image(config.data), classifier.encoder.architecture.depth)
-    stream = Stream(classifier, source, context.accelerator)
-    with (
-        out.open() if context.accelerator.is_main_process else nullcontext(BytesIO()) as file,
-        context.terminal.progress("Predicting") as advance,
-    ):
+    out = runtime.on_main(lambda: checked_output(config.out, config.overwrite))
+    source, task = with_extra_channels(find_every_image(config.data), classifier.input), task_of(classifier)
+    stream = Stream(classifier, source, runtime.accelerator)
+    with out.open() if runtime.is_main else nullcontext(BytesIO()) as file, runtime.progress("Predicting") as advance:
         write = row_writer(file, (*classifier.classes, *(entry.name for entry in source.entries)))
-        write(["path", "label", "confidence", *(f"p({name})" for name in classifier.classes if classifier.thresholds)])
+        write(["path", *task.prediction_columns(torch.empty(0, len(task.classes)))])
         for names, logits in stream.blocks(advance):
-            for name, row in zip(names, logits, strict=True):
-                label, odds = _answer(classifier, row)
-                write([name, label, *(f"{each:.6f}" for each in odds)])
-        skipped = skipping(source, stream.unreadable)
+            for name, label, *shares in zip(names, *task.prediction_columns(logits).values(), strict=True):
+                write([name, label, *(f"{share:.6f}" for share in shares)])
+        skipped = skipped_files(source, stream.unreadable)
     count = len(source.entries) - len(stream.unreadable)
-    context.terminal.say(*skipped, f"Predictions for {counted(count, 'image')}: {config.out}")
+    runtime.say(*skipped, f"Predictions for {counted(count, 'image')}: {config.out}")
     return config.out
-
-
-def _answer(classifier: Classifier, logits: np.ndarray) -> tuple[str, list[float]]:
-    """The class and its probability; or all labels present, the least sure decision's and then every label's."""
-    if not classifier.thresholds:
-        return classifier.classes[logits.argmax()], [softmax(logits).max()]
-    odds = expit(logits)
-    said = odds > classifier.thresholds
-    return join_list(list(compress(classifier.classes, said)), classifier.classes), [
-        np.where(said, odds, 1 - odds).min(),
-        *odds,
-    ]

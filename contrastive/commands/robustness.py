@@ -1,28 +1,32 @@
 """Score a classifier on perturbed test sets and write a report."""
 
 from dataclasses import field, replace
-from functools import cache
+from functools import cache, partial
 
 from torch import nn
 
-from contrastive.commands.context import Context, DataCommandConfig
-from contrastive.commands.report_config import ReportConfig
-from contrastive.commands.report_inputs import ModelFacts, ReportInputs
-from contrastive.commands.report_plan import Candidate, ReportPlan
+from contrastive.config.data import DataConfig
+from contrastive.config.defaults import resolve_data
+from contrastive.config.fields import UserPath, as_plain, settings
+from contrastive.config.report import ReportConfig
+from contrastive.config.runtime import WandbConfig
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, load_images
-from contrastive.data.rgbd import with_depth
+from contrastive.data.input_spec import InputSpec
+from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.errors import UserError
-from contrastive.evaluation.robustness import RobustnessResult
-from contrastive.evaluation.subject import Subject
-from contrastive.reporting.tracking import WandbConfig
+from contrastive.pipeline.inputs import find_source
+from contrastive.pipeline.report import Models, write_report
+from contrastive.pipeline.runtime import Runtime
+from contrastive.pipeline.test_sets import select_test_sets
+from contrastive.probing.tasks import task_of
+from contrastive.robustness_eval.metrics import RobustnessResult
+from contrastive.robustness_eval.model import ModelUnderTest
 from contrastive.run import Run, StoredClassifier
-from contrastive.scaling import Scaling
-from contrastive.settings import UserPath, settings
 
 
 @settings
-class RobustnessConfig(ReportConfig, DataCommandConfig):
+class RobustnessConfig(ReportConfig, DataConfig):
     model: UserPath | None = None
     """The run folder with the classifier."""
     out: UserPath | None = None
@@ -38,33 +42,25 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
     """
     if (config.model is None) == (model is None):
         raise UserError("give --model RUN" if model is None else "give either config.model or a module, not both")
-    context = Context(config.hardware if model is None else config.hardware.exact())
-    if model is None:
-        run = Run(str(config.model))
-        candidate = Candidate.of_run(run, context)
-        config = _with_data_of(run, config) if config.data is None else config
-        source, architecture = config.source(), run.architecture()
+    runtime = Runtime(config.hardware if model is None else config.hardware.exact(), config.wandb)
+    run = Run(config.model) if config.model else None
+    module = run.classifier() if run else model
+    config = _with_data_of(run, config) if run and config.data is None else config
+    source, encoder = find_source(config), None
+    if isinstance(module, StoredClassifier):
+        name, encoder = run.name if run else type(module).__name__, module.encoder.architecture.backbone
+        tested = ModelUnderTest.of(name, module, runtime.accelerator, module.provenance)
     else:
-        source, architecture = config.source(), None
-        classes = list(getattr(model, "classes", source.classes))
-        size = getattr(model, "image_size", None) or config.image_size or native_size(source)
-        candidate = Candidate(type(model).__name__, Subject(model, classes, size, context.accelerator))
-        if isinstance(model, StoredClassifier):
-            architecture, run = model.encoder.architecture, Run(model.folder)
-            candidate = replace(candidate, provenance=model.provenance, encoder=architecture.backbone)
-    subject = candidate.subject
-    facts = ModelFacts(
-        subject.classes, subject.multi_label, subject.image_size, candidate.provenance.history, Scaling()
-    )
-    if architecture:
-        facts = replace(facts, scaling=architecture.scaling, depth=architecture.depth)
-        facts = replace(facts, training_images=cache(lambda: _training_images(context, run, config, facts)))
-    plan = ReportPlan(context, config, ReportInputs(context, config, facts, source), candidate)
-    with (
-        context.holding(config.out or config.model, f"{source.name}-report") as place,
-        context.tracking(config.wandb, place.folder, config.pinned(source)) as tracker,
-    ):
-        return plan.carry_out(place.report, tracker)
+        assert module is not None
+        spec = InputSpec(image_size=getattr(module, "image_size", None) or config.image_size or native_size(source))
+        tested = ModelUnderTest(
+            type(module).__name__, module, task_of(module, source.classes), spec, runtime.accelerator
+        )
+    history, training_images = tested.provenance.history, cache(partial(_training_images, runtime, config, module))
+    sets = select_test_sets(runtime, config, source, tested.task, tested.input, history, training_images)
+    place = runtime.choose_run(config.out or config.model, f"{source.name}-report")
+    with runtime.lock_run(place), runtime.tracker.open(place.folder, as_plain(resolve_data(config, source.origin))):
+        return write_report(runtime, config, sets, Models(tested, run, encoder), place.report)
 
 
 def _with_data_of(run: Run, config: RobustnessConfig) -> RobustnessConfig:
@@ -73,12 +69,13 @@ def _with_data_of(run: Run, config: RobustnessConfig) -> RobustnessConfig:
         return replace(config, data=stored["data"], labels=stored["labels"], task=task)
 
 
-def _training_images(context: Context, run: Run, config: RobustnessConfig, model: ModelFacts) -> ImageSet | None:
-    """The run's own data. A run stores only hashes, which do not show that another folder holds near copies."""
+def _training_images(runtime: Runtime, config: RobustnessConfig, model: nn.Module) -> ImageSet | None:
+    if not isinstance(model, StoredClassifier):
+        return None
     try:
-        source = with_depth(_with_data_of(run, replace(config, task="auto")).source(), model.depth)
-        with context.terminal.progress("Decoding the training images") as advance:
-            return load_images(source, model.image_size, advance, model.scaling)
+        source = find_source(_with_data_of(Run(model.folder), replace(config, task="auto")))
+        with runtime.progress("Decoding the training images") as advance:
+            return load_images(with_extra_channels(source, model.input), model.image_size, advance, model.input.scaling)
     except (UserError, OSError) as error:
-        context.terminal.say(f"Only exact copies of training images can be left out, since {error}")
+        runtime.say(f"Only exact copies of training images can be left out, since {error}")
         return None

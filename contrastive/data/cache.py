@@ -17,13 +17,13 @@ from filelock import FileLock
 
 from contrastive.data import cache_space
 from contrastive.data.decode import THUMBNAIL, decode_many, reads_heic
-from contrastive.data.source import Source
+from contrastive.data.readers.source import Source
+from contrastive.data.scaling import Scaling
 from contrastive.errors import UserError
 from contrastive.files import Output, reading, writing
 from contrastive.hardware import machine_threads
-from contrastive.scaling import Scaling
 
-_FORMAT = 3
+_FORMAT = 4
 _BLOCK = 256
 _INDEX = "index.npz"
 
@@ -31,11 +31,11 @@ type Index = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Decoded:
+class DecodedImages:
     """A source's images at one size. Arrays have an element for each of its entries.
 
     Attributes:
-        identities: A number that only exact copies share (uint64).
+        content_hashes: A number that only exact copies share (uint64).
         bounds: What `scaling.bounds_of` gives (N, 3), or NaN for an 8-bit image.
         unreadable: Why an entry could not be decoded, by its number.
     """
@@ -44,19 +44,19 @@ class Decoded:
     size: int
     scaling: Scaling
     folder: Path
-    identities: np.ndarray
+    content_hashes: np.ndarray
     bounds: np.ndarray
     unreadable: dict[int, str]
     _rows: np.ndarray
     _mapped: dict[int, np.ndarray]
 
-    def read(self, numbers: np.ndarray, size: int) -> np.ndarray:
+    def read(self, indices: np.ndarray, size: int) -> np.ndarray:
         """The uint8 pixels (n, 3, size, size) of some entries. Those of a size that is not stored are decoded now."""
         if size in self._mapped:
-            return np.asarray(self._mapped[size][self._rows[numbers]])
-        return decode_many(self.source, numbers.tolist(), size, self.scaling).pixels
+            return np.asarray(self._mapped[size][self._rows[indices]])
+        return decode_many(self.source, indices.tolist(), size, self.scaling).pixels
 
-    def remembered(self, name: str, key: bytes, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    def cached(self, name: str, key: bytes, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """An array that follows from the images, computed once for as long as `key` stays the same."""
         file, digest = self.folder / f"{name}.npz", xxhash.xxh3_128_hexdigest(key)
         with FileLock(self.folder.with_suffix(".lock")):
@@ -68,7 +68,9 @@ class Decoded:
             return array
 
 
-def decode_once(source: Source, size: int, scaling: Scaling, progress: Callable[[float], None] | None) -> Decoded:
+def decode_cached(
+    source: Source, size: int, scaling: Scaling, progress: Callable[[float], None] | None
+) -> DecodedImages:
     """The source at `size` and as thumbnails. Only images that the cache lacks are decoded."""
     key = xxhash.xxh64_hexdigest(os.fsencode(source.origin) + repr((scaling, reads_heic(), THUMBNAIL)).encode())
     folder = cache_space.entries_folder() / f"{key}-{size}-{_FORMAT}"
@@ -81,8 +83,10 @@ def decode_once(source: Source, size: int, scaling: Scaling, progress: Callable[
         rows = order[np.searchsorted(index["versions"], source.versions, sorter=order)]
         causes = dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
         unreadable = {int(n): causes[rows[n]] for n in np.flatnonzero(np.isin(rows, index["unreadable"]))}
-        identities, bounds = index["identities"][rows], index["bounds"][rows]
-        decoded = Decoded(source, size, scaling, folder, identities, bounds, unreadable, rows, _map(folder, index))
+        content_hashes, bounds = index["content_hashes"][rows], index["bounds"][rows]
+        decoded = DecodedImages(
+            source, size, scaling, folder, content_hashes, bounds, unreadable, rows, _map(folder, index)
+        )
         cache_space.mark_in_use(folder, decoded)
         return decoded
 
@@ -91,7 +95,7 @@ def _empty_index(sizes: list[int]) -> Index:
     return {
         "sizes": np.array(sizes, int),
         "versions": np.empty(0, np.uint64),
-        "identities": np.empty(0, np.uint64),
+        "content_hashes": np.empty(0, np.uint64),
         "bounds": np.empty((0, 3)),
         "unreadable": np.empty(0, int),
         "causes": np.empty(0, np.str_),
@@ -138,16 +142,18 @@ def _update(
         for each, file in files.items():
             file.truncate(len(index["versions"]) * 3 * each**2)
         for start in range(0, len(missing), _BLOCK):
-            numbers = missing[start : start + _BLOCK].tolist()
-            block = decode_many(source, numbers, size, scaling, machine_threads(), thumbnails=True)
+            indices = missing[start : start + _BLOCK].tolist()
+            block = decode_many(source, indices, size, scaling, machine_threads(), thumbnails=True)
             for each, file in files.items():
                 file.write((block.pixels if each == size else block.thumbnails).data)
-            rows = enumerate(numbers, len(index["versions"]) + start)
+            rows = enumerate(indices, len(index["versions"]) + start)
             causes |= {row: block.faults[number] for row, number in rows if number in block.faults}
-            parts.append({"versions": source.versions[numbers], "identities": block.identities, "bounds": block.bounds})
+            parts.append(
+                {"versions": source.versions[indices], "content_hashes": block.content_hashes, "bounds": block.bounds}
+            )
             if progress:
-                progress((start + len(numbers)) / len(missing))
-    index |= {name: np.concatenate([part[name] for part in parts]) for name in ("versions", "identities", "bounds")}
+                progress((start + len(indices)) / len(missing))
+    index |= {name: np.concatenate([part[name] for part in parts]) for name in ("versions", "content_hashes", "bounds")}
     index |= {"unreadable": np.array(list(causes), int), "causes": np.array(list(causes.values()), np.str_)}
     with Output(folder / _INDEX, overwrite=True).open() as written:
         np.savez(written, allow_pickle=False, **index)
@@ -172,4 +178,4 @@ def _compacted(folder: Path, index: Index, kept: np.ndarray) -> Index:
                 file.write(pixels[kept[start : start + _BLOCK]].tobytes())
     still = np.isin(index["unreadable"], kept)
     faults = {"unreadable": np.searchsorted(kept, index["unreadable"][still]), "causes": index["causes"][still]}
-    return index | {name: index[name][kept] for name in ("versions", "identities", "bounds")} | faults
+    return index | {name: index[name][kept] for name in ("versions", "content_hashes", "bounds")} | faults

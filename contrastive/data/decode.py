@@ -15,10 +15,10 @@ import xxhash
 from PIL import Image, UnidentifiedImageError
 
 from contrastive.data.bit_depth import deep_values, to_rgb
-from contrastive.data.near_copies import SIDE
-from contrastive.data.source import Source
+from contrastive.data.duplicates.alignment import SIDE
+from contrastive.data.readers.source import Source
+from contrastive.data.scaling import NO_BOUNDS, Scaling, bounds_of
 from contrastive.errors import UserError
-from contrastive.scaling import NO_BOUNDS, Scaling, bounds_of
 
 MAX_PIXELS = 500_000_000
 """Above any camera: phones reach 200 megapixels, and pixel-shift composites 400."""
@@ -55,14 +55,14 @@ class DecodedImage(NamedTuple):
     """A whole picture, resized to (3, size, size).
 
     Attributes:
-        identity: A number that only its exact copies share, at any size and scaling. It hashes the pixels, or the file
+        content_hash: Shared only by its exact duplicates, at any size and scaling. It hashes the pixels, or the file
             of a JPEG, whose pixels are decoded only at the scale that is needed.
         bounds: What `scaling.bounds_of` gives, if it has more than 8 bits.
         thumbnail: If asked for, its pixels at `THUMBNAIL` px.
     """
 
     pixels: np.ndarray
-    identity: int
+    content_hash: int
     bounds: tuple[float, float, float]
     thumbnail: np.ndarray | None
 
@@ -71,7 +71,7 @@ class DecodedBlock(NamedTuple):
     """The fields of n `DecodedImage` as arrays, and why some could not be decoded, by their entries' numbers."""
 
     pixels: np.ndarray
-    identities: np.ndarray
+    content_hashes: np.ndarray
     bounds: np.ndarray
     thumbnails: np.ndarray
     faults: dict[int, str]
@@ -130,27 +130,27 @@ def whole_picture(file: Path, longest_side: int) -> tuple[Image.Image, tuple[flo
 
 def decode_many(
     source: Source,
-    numbers: Sequence[int],
+    indices: Sequence[int],
     size: int,
     scaling: Scaling,
     threads: int | None = None,
     thumbnails: bool = False,
 ) -> DecodedBlock:
     """Decode entries in threads. Large images wait until the others are done, and then share fewer threads."""
-    count, side = len(numbers), THUMBNAIL if thumbnails else 0
+    count, side = len(indices), THUMBNAIL if thumbnails else 0
     pixels, small = (np.zeros((count, 3, each, each), np.uint8) for each in (size, side))
     block = DecodedBlock(pixels, np.zeros(count, np.uint64), np.full((count, 3), np.nan), small, {})
-    items = [source.fetch(number) for number in numbers]  # A user's Dataset need not be safe in threads.
+    items = [source.fetch(index) for index in indices]  # A user's Dataset need not be safe in threads.
     large: dict[int, int] = {}
 
     def work(rows: Sequence[int], most_pixels: float) -> None:
         for row in rows:
             try:
                 image = decode(items[row], size, scaling, thumbnails, most_pixels)
-                block.pixels[row], block.identities[row], block.bounds[row] = image[:3]
+                block.pixels[row], block.content_hashes[row], block.bounds[row] = image[:3]
                 block.thumbnails[row] = image.thumbnail if thumbnails else 0
             except UnreadableError as error:
-                block.faults[numbers[row]] = str(error)
+                block.faults[indices[row]] = str(error)
             except _TooLargeError as error:
                 large[row] = error.pixels
 
@@ -167,12 +167,12 @@ def decode_many(
     return block
 
 
-def skipping(source: Source, unreadable: dict[int, str]) -> list[str]:
+def skipped_files(source: Source, unreadable: dict[int, str]) -> list[str]:
     """Lines that name the unreadable files. Raises if they are most of the source."""
-    faults = [f"{source.entries[number].name} ({why})" for number, why in sorted(unreadable.items())]
+    faults = [f"{source.entries[index].name} ({why})" for index, why in sorted(unreadable.items())]
     if len(faults) > len(source.entries) / 2:
         raise UserError(f"{len(faults)} of {len(source.entries)} files in {source.origin} are unreadable: {faults[0]}")
-    title = f"Skipped {len(faults):,} unreadable file{'s' * (len(faults) > 1)}:"
+    title = f"Skipped {len(faults):,} unreadable {'files' if len(faults) > 1 else 'file'}:"
     return [title, *(f"  {fault}" for fault in faults)] if faults else []
 
 
@@ -189,8 +189,8 @@ def sampled_bounds(source: Source) -> np.ndarray:
 
 def _sampled[T](source: Source, measure: Callable[[Image.Image], T]) -> list[T]:
     results = []
-    for number in range(0, len(source.entries), max(1, len(source.entries) // 64)):
-        with suppress(*_DAMAGE), _opened(source.fetch(number)) as image:
+    for index in range(0, len(source.entries), max(1, len(source.entries) // 64)):
+        with suppress(*_DAMAGE), _opened(source.fetch(index)) as image:
             results.append(measure(image))
     return results
 

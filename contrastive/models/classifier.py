@@ -4,34 +4,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from contrastive.models.interface import ImageEncoder
+from contrastive.models.encoder import Encoder
 
 
 class Classifier(nn.Module):
-    """Float RGB images in [0, 1], (N, 3, image_size, image_size), to logits (N, len(classes)).
+    """Images, as the encoder takes them, to logits (N, len(classes)).
 
     Attributes:
         thresholds: If it is multi-label, the probability (a logit's sigmoid) above which each label is present.
     """
 
     def __init__(
-        self, encoder: ImageEncoder, head: nn.Linear, classes: list[str], thresholds: list[float] | None = None
+        self, encoder: Encoder, head: nn.Linear, classes: list[str], thresholds: list[float] | None = None
     ) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = head
         self.classes = classes
         self.thresholds = thresholds
-        self.image_size = encoder.image_size
+        self.input, self.image_size, self.channels = encoder.input, encoder.image_size, encoder.channels
 
-    def forward(self, images: Tensor, *depth: Tensor) -> Tensor:
-        features = self.encoder(images, *depth)
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.encoder(images)
         with torch.autocast(images.device.type, enabled=False):  # The head's large weights cancel: it needs fp32.
             return self.head(features.float())
 
-    def attention_map(self, images: Tensor, *depth: Tensor) -> Tensor:
+    def attention_map(self, images: Tensor) -> Tensor:
         """Where the encoder responds to each image: (N, h, w), non-negative."""
-        return self.encoder.attention_map(images, *depth)
+        return self.encoder.attention_map(images)
 
 
 class RootedLinear(nn.Linear):

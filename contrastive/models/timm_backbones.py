@@ -54,7 +54,7 @@ class TimmBackbone(nn.Module):
         padding = (side // 2, side // 2) if side % 2 else "same"
         stem = f"model.get_submodule({name!r})"
         lines = [f"{stem}.stride, {stem}.padding = (1, 1), {padding!r}  # as trained, for small images"]
-        return weights, lines + ["model.maxpool = torch.nn.Identity()"] * hasattr(self.network, "maxpool")
+        return weights, [*lines, "model.maxpool = torch.nn.Identity()"] if hasattr(self.network, "maxpool") else lines
 
 
 def check_name(name: str) -> None:

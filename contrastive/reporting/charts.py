@@ -1,52 +1,59 @@
-"""The geometry of the pages' small line charts, which a template draws as SVG."""
+"""What the pages' small line charts show. A template draws them as SVG."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-LEFT, RIGHT, TOP, BOTTOM = 38, 190, 8, 104
+from contrastive.probing.statistics import Interval
+
+type MetricRows = Sequence[dict[str, Any]]
+
 _MOST_POINTS = 300
+_CURVES = {
+    "loss": "Loss",
+    "knn_accuracy": "Validation kNN accuracy",
+    "learning_rate": "Learning rate",
+    "images_per_second": "Images per second",
+    "spread": "Spread (0 is collapse)",
+    "effective_rank": "Effective rank",
+}
 
 
-@dataclass(frozen=True)
-class Chart:
-    """Lines, by the number of their colour, and a band as SVG point lists; ticks as (position, label)."""
+class Chart(NamedTuple):
+    """Lines, each with the number of its colour, and the outline of a band, as (x, y) points; labels by tick."""
 
     title: str
-    lines: list[tuple[int, str]]
-    band: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    dotted: bool
+    lines: list[tuple[int, list]]
+    x_ticks: dict[float, str]
+    y_ticks: dict[float, str]
+    band: Sequence[tuple[float, float]] = ()
 
 
-def severity_chart(title: str, curves: Sequence[Sequence[float]], intervals: Sequence[Sequence[float]] = ()) -> Chart:
-    """Accuracies from clean to severity 5, on a fixed scale so that charts can be compared."""
-    x_ticks = {0.0: "clean"} | {float(severity): str(severity) for severity in range(1, 6)}
-    lines = [(color, list(x_ticks), curve) for color, curve in enumerate(curves)]
-    return _chart(title, lines, intervals, x_ticks, {0: "0", 0.5: "50%", 1: "100%"})
+def severity_chart(title: str, curves: Sequence[Sequence[float]], intervals: Sequence[Interval] = ()) -> Chart:
+    """Scores from clean to severity 5, on a fixed scale so that charts can be compared."""
+    lows, highs = ([(x, interval[side]) for x, interval in enumerate(intervals)] for side in (0, 1))
+    lines = [(color, list(enumerate(curve))) for color, curve in enumerate(curves)]
+    return Chart(
+        title, lines, dict(enumerate(["clean", *"12345"])), {0: "0", 0.5: "50%", 1: "100%"}, lows + highs[::-1]
+    )
 
 
-def training_chart(title: str, name: str, groups: Sequence[Sequence[Sequence[dict[str, Any]]]]) -> Chart | None:
-    """The metric `name` against the step, if any run logged it. Each group of runs' rows has a colour of its own."""
-    lines = [
-        (color, _thinned([row["step"] for row in logged]), _thinned([row[name] for row in logged]))
-        for color, group in enumerate(groups)
-        for rows in group
-        if (logged := [row for row in rows if name in row])
-    ]
-    if not lines:
-        return None
-    steps, values = [x for _, xs, _ in lines for x in xs], [y for _, _, ys in lines for y in ys]
-    return _chart(title, lines, (), _ticks(0, max(steps)), _ticks(min(values), max(values)))
+def training_charts(groups: Sequence[Sequence[MetricRows]]) -> Iterator[Chart]:
+    """Each metric that any run logged, against the step. Each group of runs has a colour of its own."""
+    for name, title in _CURVES.items():
+        logged = [(color, _points(rows, name)) for color, group in enumerate(groups) for rows in group]
+        if lines := [(color, points) for color, points in logged if points]:
+            steps, values = np.concatenate([points for _, points in lines]).T
+            yield Chart(title, lines, _ticks(0, steps.max()), _ticks(values.min(), values.max()))
 
 
-def _thinned(values: list[float]) -> list[float]:
+def _points(rows: MetricRows, name: str) -> list:
     """A long series is averaged in groups."""
-    return [float(group.mean()) for group in np.array_split(values, min(len(values), _MOST_POINTS))]
+    points = np.array([(row["step"], row[name]) for row in rows if name in row])
+    groups = np.array_split(points, min(len(points), _MOST_POINTS)) if len(points) else []
+    return [group.mean(axis=0).tolist() for group in groups]
 
 
 def _ticks(low: float, high: float) -> dict[float, str]:
@@ -54,30 +61,3 @@ def _ticks(low: float, high: float) -> dict[float, str]:
         low, high = min(0, low), max(0, high) or 1
     ticks = np.round(MaxNLocator(3).tick_values(low, high), 9).tolist()
     return {tick: f"{tick / 1000:g}k" if abs(tick) >= 1000 else f"{tick + 0:g}" for tick in ticks}
-
-
-def _chart(
-    title: str,
-    lines: Sequence[tuple[int, Sequence[float], Sequence[float]]],
-    intervals: Sequence[Sequence[float]],
-    x_ticks: dict[float, str],
-    y_ticks: dict[float, str],
-) -> Chart:
-    def across(x: float) -> float:
-        return round(float(np.interp(x, (min(x_ticks), max(x_ticks)), (LEFT, RIGHT))), 1)
-
-    def down(y: float) -> float:
-        return round(float(np.interp(y, (min(y_ticks), max(y_ticks)), (BOTTOM, TOP))), 1)
-
-    def path(xs: Sequence[float], values: Sequence[float]) -> list[str]:
-        return [f"{across(x)},{down(y)}" for x, y in zip(xs, values, strict=False)]
-
-    lows, highs = ([interval[side] for interval in intervals] for side in (0, 1))
-    return Chart(
-        title=title,
-        lines=[(color, " ".join(path(xs, ys))) for color, xs, ys in lines],
-        band=" ".join(path(lines[0][1], lows) + path(lines[0][1], highs)[::-1]),
-        x_ticks=[(across(x), label) for x, label in x_ticks.items()],
-        y_ticks=[(down(y), label) for y, label in y_ticks.items()],
-        dotted=len(lines[0][1]) <= 12,
-    )

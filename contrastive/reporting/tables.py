@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from contrastive.data.images import ImageSet
+from contrastive.data.manifest import Manifest
+from contrastive.data.readers.table import FORMULA_SIGNS
 from contrastive.data.splits import Splits
-from contrastive.data.table import FORMULA_SIGNS
 
 
 def row_writer(file: IO[bytes], names: Iterable[str]) -> Callable[[Iterable[str]], None]:
@@ -22,16 +22,16 @@ def row_writer(file: IO[bytes], names: Iterable[str]) -> Callable[[Iterable[str]
     return lambda cells: table.writerow(map(_as_text, cells))
 
 
-def copies_table(images: ImageSet, splits: Splits) -> bytes:
+def copies_table(images: Manifest, splits: Splits) -> bytes:
     """The pairs of copies, with the use of each image. Those with a test image that was left out come first."""
     uses = np.full(len(images.names), "left out", object)
     for use in ("pretrain", "train", "validation", "test"):
         uses[getattr(splits, use)] = use
     file = io.BytesIO()
-    write = row_writer(file, (images.names[number] for number in images.pairs.flat))
+    write = row_writer(file, (images.names[index] for index in images.pairs.flat))
     write(["path", "use", "copy_path", "copy_use", "kind"])
     for first, second in images.pairs_by_interest(splits.left_out):
-        kind = "exact" if images.identities[first] == images.identities[second] else "near"
+        kind = "exact" if images.content_hashes[first] == images.content_hashes[second] else "near"
         write([images.names[first], uses[first], images.names[second], uses[second], kind])
     return file.getvalue()
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple
 from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any
@@ -13,11 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
-from contrastive.evaluation.comparison import Comparison
-from contrastive.evaluation.multi_label import MultiLabelResult
-from contrastive.evaluation.probe import ProbeResult
-from contrastive.evaluation.robustness import RobustnessResult
-from contrastive.evaluation.statistics import Estimate
+from contrastive.probing.tasks.task import ProbeResult
 from contrastive.reporting.wording import (
     describe_comparison,
     describe_test_set,
@@ -30,6 +25,8 @@ from contrastive.reporting.wording import (
     training_outcome,
     validation_score,
 )
+from contrastive.robustness_eval.comparison import Comparison
+from contrastive.robustness_eval.metrics import RobustnessResult
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -48,12 +45,7 @@ class Terminal:
     @contextmanager
     def progress(self, title: str) -> Iterator[Callable[[float], None]]:
         """A bar with the time left, moved by the share done. In a log file it is a line now and then."""
-        columns = (
-            BarColumn(20),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-            TextColumn("left  {task.fields[status]}"),
-        )
+        columns = BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left  {task.fields[status]}")
         live = self.console.is_terminal or (self.console.is_jupyter and find_spec("ipywidgets") is not None)
         bar = Progress(title, *columns, console=self.console, refresh_per_second=2, transient=True, disable=not live)
         task, said_at = bar.add_task(title, total=1, status=""), time.monotonic()
@@ -78,58 +70,22 @@ class Terminal:
             accuracy = percent(row["knn_accuracy"])
             self.say(f"Step {row['step']}: validation kNN accuracy {accuracy} of {row['knn_images']:,} images")
 
-    def show_probe(self, result: ProbeResult | MultiLabelResult) -> None:
-        if isinstance(result, MultiLabelResult):
-            return self._show_multi_label(result)
-        scores: dict[str, float | Estimate | None] = {
-            "Accuracy": Estimate(result.accuracy, *result.accuracy_interval),
-            "The same with the copies": result.accuracy_with_copies,
-            "Probe on the starting weights": result.starting_accuracy,
-            "Macro accuracy": result.macro_accuracy,
-            "Top-5 accuracy": result.top5_accuracy if len(result.classes) > 5 else None,
-            "kNN accuracy": result.knn_accuracy,
-            **{f"With {few.share:.0%} of the labels ({few.images:,})": few.accuracy for few in result.few_labels},
-        }
-        kind = "Classifier" if result.penalty is None else "Linear probe"
-        self.say("", f"{kind}: {result.train_images:,} labelled images, {result.test_images:,} test images")
+    def show_probe(self, result: ProbeResult) -> None:
+        name, scores = result.headline()
+        name = "Classifier" if result.penalty is None else name
+        self.say("", f"{name}: {result.train_images:,} labelled images, {result.test_images:,} test images")
         self.say(*leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
+        if labels := result.label_table():
+            rows = [[label, f"{count:,}", *map(percent, rates), f"{cut:.2f}"] for label, count, cut, *rates in labels]
+            self._table(["", "Images", "AP", "Precision", "Recall", "F1", "Threshold"], rows)
         self._table(["", ""], ([title, percent(value)] for title, value in scores.items() if value is not None))
-
-    def _show_multi_label(self, result: MultiLabelResult) -> None:
-        self.say(
-            "",
-            f"Multi-label probe ({result.head}): {result.train_images:,} labelled, {result.test_images:,} test images",
-        )
-        self.say(*leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
-        rows = [
-            [
-                name,
-                f"{s.images:,}",
-                *map(percent, (s.average_precision, s.precision, s.recall, s.f1)),
-                f"{s.threshold:.2f}",
-            ]
-            for name, s in result.per_class.items()
-        ]
-        means = {"Per-class mean": result.per_class_mean, "Overall": result.overall}
-        rows += [[title, "", "", *map(percent, astuple(rates))] for title, rates in means.items()]
-        self._table(["", "Images", "AP", "Precision", "Recall", "F1", "Threshold"], rows)
-        self.say(f"mAP: {percent(Estimate(result.mean_average_precision, *result.mean_average_precision_interval))}")
-        others = {
-            "with the copies": result.mean_average_precision_with_copies,
-            "of the starting weights": result.starting_mean_average_precision,
-        }
-        self.say(*(f"mAP {which}: {percent(score)}" for which, score in others.items() if score is not None))
 
     def show_robustness(self, result: RobustnessResult, probe: dict[str, Any] | None) -> None:
         self.say("", describe_test_set(result.test_set))
-        rows = [
-            [
-                name + " *" * scores.resembles_training,
-                *(f"{100 * a:.1f}" for a in scores.accuracy),
-                percent(scores.mean),
-            ]
-            for name, scores in result.perturbations.items()
-        ]
+        rows = []
+        for name, scores in result.perturbations.items():
+            title = f"{name} *" if scores.resembles_training else name
+            rows.append([title, *(f"{100 * share:.1f}" for share in scores.accuracy), percent(scores.mean)])
         self._table(["Severity", *"12345", "Mean (95% interval)"], rows)
         if any(scores.resembles_training for scores in result.perturbations.values()):
             self.say("  * resembles a training augmentation")

@@ -1,14 +1,23 @@
-"""Results in plain words, for the terminal and the page alike."""
+"""Results and next steps in plain words, for the terminal and the page alike."""
 
+import shlex
 import statistics
+from pathlib import Path
 from typing import Any
 
-from contrastive.evaluation.comparison import CLEAN_AS_PERTURBED, Comparison
-from contrastive.evaluation.robustness import RobustnessResult, TestSet
-from contrastive.evaluation.statistics import Estimate
+from contrastive.config.data import DataConfig
+from contrastive.data.readers.datasets import ORIGIN
+from contrastive.probing.statistics import Estimate
+from contrastive.probing.tasks import task_measured_by
+from contrastive.robustness_eval.comparison import CLEAN_AS_PERTURBED, Comparison
+from contrastive.robustness_eval.metrics import RobustnessResult, TestSet
 
 _FEW_IMAGES = 100
 _KINDS, _OTHER = {"standard": "standard corruption", "adversarial": "attack"}, "further perturbation"
+_ORIGINS = {
+    "generated": "The perturbations are generated here, not taken from a released set.",
+    "released": "The corrupted images come from a released set.",
+}
 GROUP_TITLES = {
     "standard": "Standard corruptions",
     "extra": "Extra corruptions",
@@ -42,7 +51,7 @@ def counted(count: float, noun: str) -> str:
 
 
 def shortened(names: list[str]) -> str:
-    return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+    return ", ".join([*names[:12], "..."] if len(names) > 12 else names)
 
 
 def titled(measure: str) -> str:
@@ -55,31 +64,14 @@ def spoken(name: str) -> str:
 
 
 def describe_test_set(test: TestSet) -> str:
-    size = (
-        f"All {test.images:,}"
-        if test.images == test.available
-        else f"A stratified sample of {test.images:,} of {test.available:,}"
-    )
-    origin = (
-        "The perturbations are generated here, not taken from a released set."
-        if test.origin == "generated"
-        else "The corrupted images come from a released set."
-    )
-    return " ".join(
-        [
-            f"{size} test images of {test.name}, at {test.image_size} px.",
-            *(
-                [f"Figures by class use {test.rare_class_images:,} more, of rare classes."]
-                if test.rare_class_images
-                else []
-            ),
-            origin,
-            *["Images have several labels, so every score is a mean average precision (mAP)."]
-            * (test.measure == "mAP"),
-            *["Only the colour is perturbed: the model also saw each image's depth, unchanged."] * test.depth,
-            *leak_notes(test.copies_dropped, test.pretrained_on),
-        ]
-    )
+    size = "All" if test.images == test.available else f"A stratified sample of {test.images:,} of"
+    sentences = [f"{size} {test.available:,} test images of {test.name}, at {test.image_size} px."]
+    if test.rare_class_images:
+        sentences.append(f"Figures by class use {test.rare_class_images:,} more, of rare classes.")
+    sentences += [_ORIGINS[test.origin], task_measured_by(test.measure).note]
+    if test.depth:
+        sentences.append("Only the colour is perturbed: the model also saw each image's depth, unchanged.")
+    return " ".join(filter(None, [*sentences, *leak_notes(test.copies_dropped, test.pretrained_on)]))
 
 
 def leak_notes(copies_dropped: int, pretrained_on: int) -> list[str]:
@@ -97,32 +89,27 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
     whole, test = result.clean_all, result.test_set
     shown: dict[str, float | Estimate | None] = {f"Clean {measure}": whole.accuracy}
     if result.clean_with_copies is not None:
-        shown[f"The same with the copies, on all {whole.images + test.copies_dropped:,} images"] = (
-            result.clean_with_copies
-        )
+        count = whole.images + test.copies_dropped
+        shown[f"The same with the copies, on all {count:,} images"] = result.clean_with_copies
     if _sample_differs(result):
         shown[f"The same on the {test.images:,} that were perturbed, at {test.image_size} px"] = clean.accuracy
     if corrupted:
-        shown[f"Corrupted {measure} ({counted(len(corrupted.names), 'corruption')} × 5 severities)"] = (
-            corrupted.accuracy
-        )
+        corruptions = counted(len(corrupted.names), "corruption")
+        shown[f"Corrupted {measure} ({corruptions} × 5 severities)"] = corrupted.accuracy
         if corrupted.like_training and corrupted.unlike_training:
             shown["Corruptions like the training augmentations"] = corrupted.like_training
             shown["Corruptions unlike them"] = corrupted.unlike_training
-        shown[f"Corrupted over clean {measure}" + ", on those perturbed" * _sample_differs(result)] = (
-            corrupted.ratio_to_clean
-        )
+        which = ", on those perturbed" if _sample_differs(result) else ""
+        shown[f"Corrupted over clean {measure}{which}"] = corrupted.ratio_to_clean
         shown["Predictions that flip when corrupted"] = corrupted.flip_rate
     if result.baseline:
         shown[f"mCE against {result.baseline.name}"] = result.baseline.mce
         shown[f"Relative mCE against {result.baseline.name}"] = result.baseline.relative_mce
-    if result.shift:
-        shown[f"{titled(measure)} on {result.shift.name} (natural shift, {result.shift.images:,} images)"] = (
-            result.shift.accuracy
-        )
-    for title, scores in {"clean": whole, "corrupted": corrupted, "natural shift": result.shift}.items():
-        if scores and measure == "accuracy":
-            shown[f"Macro accuracy, {title}"] = scores.macro_accuracy
+    if shift := result.shift:
+        shown[f"{titled(measure)} on {shift.name} (natural shift, {shift.images:,} images)"] = shift.accuracy
+    for title, scores in {"clean": whole, "corrupted": corrupted, "natural shift": shift}.items():
+        if scores and (macro := task_measured_by(measure).macro):
+            shown[f"{macro}, {title}"] = scores.macro_accuracy
         if scores:
             shown[f"Calibration error, {title}"] = scores.calibration_error
     return shown
@@ -140,19 +127,20 @@ def change(gain: Estimate, images: str, before: float, after: float) -> str:
 
 def training_outcome(result: RobustnessResult, probe: dict[str, Any] | None) -> list[str]:
     """What training did to the starting weights, from the report or else from the run's `probe.json`."""
-    measure = "accuracy" if result.test_set.measure == "accuracy" else "mean_average_precision"
+    measure = task_measured_by(result.test_set.measure).key
     if probe and probe.get("kept_start"):
-        return [
-            f"Fine-tuning did not help: it validated worse than a probe on {probe['starting_weights']}, which was kept."
-        ]
+        weights = probe["starting_weights"]
+        return [f"Fine-tuning did not help: it validated worse than a probe on {weights}, which was kept."]
     if start := result.start:
         changes = [change(start.clean_gain, "clean images", start.clean, result.clean_all.accuracy.value)]
         if start.corrupted_gain and start.corrupted is not None and result.corrupted:
-            changes.append(
-                change(start.corrupted_gain, "corrupted images", start.corrupted, result.corrupted.accuracy.value)
-            )
-        views = "; for corrupted images it gets augmented views, as the classifier does" * start.views_when_corrupted
-        return [*changes, f"The starting point is a probe on {start.name}{views}."]
+            after = result.corrupted.accuracy.value
+            changes.append(change(start.corrupted_gain, "corrupted images", start.corrupted, after))
+        views = "; for corrupted images it gets augmented views, as the classifier does"
+        return [
+            *changes,
+            f"The starting point is a probe on {start.name}{views if start.views_when_corrupted else ''}.",
+        ]
     if probe and probe.get("gain_over_start"):
         gain, before = Estimate(**probe["gain_over_start"]), probe[f"starting_{measure}"]
         outcome = change(gain, "the run's own clean test images", before, probe[measure])
@@ -164,7 +152,7 @@ def summary(result: RobustnessResult) -> list[str]:
     """How good the classifier is, what hurts it most, and which classes suffer."""
     corrupted, whole, clean = result.corrupted, result.clean_all, result.clean_accuracy
     model = f"The classifier, with the encoder {result.encoder}," if result.encoder else "The classifier"
-    scores = "has an mAP of {} on" if result.test_set.measure == "mAP" else "is right on {} of"
+    scores = task_measured_by(result.test_set.measure).verdict
     sentences = [f"{model} {scores.format(percent(whole.accuracy.value))} {counted(whole.images, 'clean test image')}."]
     means = {
         group: [each.mean.value for each in result.perturbations.values() if _KINDS.get(each.group, _OTHER) == group]
@@ -192,10 +180,10 @@ def summary(result: RobustnessResult) -> list[str]:
         for name, scores in result.per_class.items()
     }
     count = max(1, min(3, len(by_class) // 2))
-    subject = "classes are" if count > 1 else "class is"
+    noun = "classes are" if count > 1 else "class is"
     if min(by_class.values()) < max(by_class.values()):
         sentences.append(
-            f"{'Under corruption, its' if corrupted else 'Its'} weakest {subject} {_lowest(by_class, count)}."
+            f"{'Under corruption, its' if corrupted else 'Its'} weakest {noun} {_lowest(by_class, count)}."
         )
     if result.test_set.images < _FEW_IMAGES:
         sentences.append(f"With only {counted(result.test_set.images, 'test image')}, these figures are rough.")
@@ -221,3 +209,18 @@ def describe_comparison(comparison: Comparison) -> str:
     whole = comparison.clean_images > comparison.test_set.images or CLEAN_AS_PERTURBED in comparison.overall
     clean = f" Clean scores are on all {comparison.clean_images:,}, at each model's own size." if whole else ""
     return describe_test_set(comparison.test_set) + clean
+
+
+def command_line(command: str, **flags: object) -> str:
+    words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+    return shlex.join(["contrastive", command, *words])
+
+
+def probe_command(config: DataConfig, folder: Path, has_labels: bool) -> str:
+    """How to fit a classifier in the run `folder`, given that run's resolved settings."""
+    if str(config.data).startswith(ORIGIN):
+        name = repr(str(folder))
+        return f"contrastive.probe(contrastive.ProbeConfig(encoder={name}, data=dataset, out={name}))"
+    chosen = {name: value for name in ("labels", "task") if (value := getattr(config, name)) != "auto"}
+    data = {"data": config.data, **chosen} if has_labels else {"data": "CLASS_FOLDERS_OR_CSV"}
+    return command_line("probe", encoder=folder, **data, out=folder)

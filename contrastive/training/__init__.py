@@ -1,1 +1,1 @@
-"""The one training loop, with its objectives, optimisers and checkpoints."""
+"""The one training loop, with its optimisers, schedule and checkpoints."""

@@ -12,14 +12,15 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from contrastive.config.training import OptimizerConfig
 from contrastive.data.batches import Batches
 from contrastive.errors import UserError
 from contrastive.hardware import seeded
+from contrastive.methods.method import Method
 from contrastive.training.batch_norm import synchronise_batch_norms
 from contrastive.training.clock import Clock, Length
 from contrastive.training.collapse import collapse_signals
-from contrastive.training.objective import Objective
-from contrastive.training.optimizers import OptimizerConfig, build_optimizers
+from contrastive.training.optimizers import build_optimizers
 
 LOG_STEPS = 20
 VALIDATIONS = 4
@@ -52,20 +53,19 @@ class Hooks:
 
 
 class Trainer:
-    """Trains an `Objective`."""
+    """Trains a `Method`."""
 
-    def __init__(self, objective: Objective, config: OptimizerConfig, accelerator: Accelerator, seed: int) -> None:
+    def __init__(self, method: Method, config: OptimizerConfig, accelerator: Accelerator, seed: int) -> None:
         if accelerator.num_processes > 1 and accelerator.device.type != "cpu":
-            synchronise_batch_norms(objective)  # Statistics of one process's images could give the positive away.
-        self.objective = objective.to(accelerator.device).train()
-        for name, module in objective.named_modules():
-            if config.frozen_norms and name.endswith("encoder"):
-                module.eval()
+            synchronise_batch_norms(method)  # Statistics of one process's images could give the positive away.
+        self.method = method.to(accelerator.device).train()
+        for branch in method.branches():
+            branch.encoder.train(not config.frozen_norms)
         self.config = config
         self.accelerator = accelerator
         self.seed = seed
         # Prepared optimisers would each update the loss scale, so that the second unscales by the wrong one.
-        self.model, self.optimizers = accelerator.prepare(objective), build_optimizers(objective, config)
+        self.model, self.optimizers = accelerator.prepare(method), build_optimizers(method, config)
         self.step = 0
         self.seconds = self.compile_seconds = 0.0
         self.losses = torch.zeros(2, device=accelerator.device)  # Their sum and number since the last row.
@@ -78,7 +78,7 @@ class Trainer:
             "seconds": self.seconds,
             "compile_seconds": self.compile_seconds,
             "losses": self.losses,
-            "objective": self.objective.state_dict(),
+            "objective": self.method.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "scaler": scaler.state_dict() if scaler else None,
         }
@@ -87,7 +87,7 @@ class Trainer:
         self.step, self.seconds = state["step"], state["seconds"]
         self.compile_seconds = state.get("compile_seconds", 0.0)
         self.losses.copy_(state["losses"])
-        self.objective.load_state_dict(state["objective"])
+        self.method.load_state_dict(state["objective"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         if self.accelerator.scaler and state["scaler"]:
@@ -98,14 +98,14 @@ class Trainer:
 
     def compile(self, batches: Batches) -> float:
         """Compile every kind of step now, so that none stalls the schedule. Return the seconds; nothing is learnt."""
-        clock, before = Clock(0), copy.deepcopy(self.objective.state_dict())
-        batch, labels = next(batches.from_step(self.step, self.accelerator.device))
-        self.objective.compile_parts()
+        clock, before = Clock(0), copy.deepcopy(self.method.state_dict())
+        batch, targets = next(batches.from_step(self.step, self.accelerator.device))
+        self.method.compile_parts()
         with seeded(self.seed):
-            for progress in self.objective.phases():
-                self.accelerator.backward(self.model(batch, progress, labels)[0])
-                self.objective.zero_grad()
-        self.objective.load_state_dict(before)
+            for progress in self.method.phases():
+                self.accelerator.backward(self.model(batch, progress, targets)[0])
+                self.method.zero_grad()
+        self.method.load_state_dict(before)
         seconds, _ = clock.read()
         self.compile_seconds += seconds
         return seconds
@@ -119,9 +119,9 @@ class Trainer:
         with clock.catching_signals(), seeded(self.seed):
             while progress < 1:
                 asked = time.monotonic()
-                batch, labels = next(feed)
+                batch, targets = next(feed)
                 waited += time.monotonic() - asked
-                embeddings = self.take_step(batch, progress, labels)
+                embeddings = self.take_step(batch, progress, targets)
                 self.seconds, signal = clock.read()
                 before, progress = progress, self.progress(length)
                 hooks.advance(progress)
@@ -134,18 +134,18 @@ class Trainer:
                     hooks.log(row | (hooks.validate() if validate else {}))
                     logged_at, waited = (self.step, clock.read()[0]), 0.0
                 if signal or progress == 1 or self.seconds - saved_at >= hooks.checkpoint_seconds:
-                    weights = [tensor.sum() for tensor in self.objective.state_dict().values()]
+                    weights = [tensor.sum() for tensor in self.method.state_dict().values()]
                     self._require_finite(self.losses[0] + sum(weights))
                     hooks.save(self.state())
                     saved_at = self.seconds
                 if signal:
                     raise StoppedError(signal, self.step)
 
-    def take_step(self, batch: Tensor, progress: float, labels: Tensor | None = None) -> Tensor | None:
-        """Learn from one batch and return the objective's embeddings."""
+    def take_step(self, batch: Tensor, progress: float, targets: Tensor) -> Tensor | None:
+        """Learn from one batch and return the method's embeddings."""
         entropy = np.random.SeedSequence([self.seed, self.step, self.accelerator.process_index])
         torch.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
-        loss, embeddings = self.model(batch, progress, labels)
+        loss, embeddings = self.model(batch, progress, targets)
         self.accelerator.backward(loss)
         scaler = self.accelerator.scaler
         for optimizer in self.optimizers:
@@ -155,6 +155,7 @@ class Trainer:
             optimizer.zero_grad()
         if scaler:
             scaler.update()
+        self.method.after_step()
         self.losses[0] += loss.detach()
         self.losses[1] += 1
         self.step += 1

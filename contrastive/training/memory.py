@@ -1,22 +1,24 @@
 """Finding how many views fit in memory at once."""
 
 import copy
+from functools import cache
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor
 
 from contrastive.hardware import free_memory
-from contrastive.models.encoder import Encoder
+from contrastive.methods.method import Method
 
 _TRIAL = 4
 
 
-def views_that_fit(encoder: Encoder, view_size: int, accelerator: Accelerator) -> int:
-    """A power of two of views whose activations, kept for both twins, take at most half of the free memory."""
-    trial = copy.deepcopy(encoder).to(accelerator.device).train()
+def views_that_fit(method: Method, accelerator: Accelerator) -> int:
+    """A power of two of images whose activations, kept for all of their views, take at most half of the free memory."""
+    trial = copy.deepcopy(method.branch.encoder).to(accelerator.device).train()
 
-    def kept_for(count: int) -> int:
+    @cache
+    def kept_for(count: int, size: int) -> int:
         kept: dict[int, Tensor] = {}
 
         def keep(tensor: Tensor) -> Tensor:
@@ -24,9 +26,9 @@ def views_that_fit(encoder: Encoder, view_size: int, accelerator: Accelerator) -
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor), accelerator.autocast():
-            trial(torch.zeros(count, 3, view_size, view_size, device=accelerator.device))
+            trial(torch.zeros(count, trial.channels, size, size, device=accelerator.device))
         return sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
 
-    per_view = (kept_for(2 * _TRIAL) - kept_for(_TRIAL)) / _TRIAL
-    fitting = max(_TRIAL, int(free_memory(accelerator.device) / 2 / (2 * per_view)))
+    per_image = sum(kept_for(2 * _TRIAL, size) - kept_for(_TRIAL, size) for size in method.view_sizes) / _TRIAL
+    fitting = max(_TRIAL, int(free_memory(accelerator.device) / 2 / per_image))
     return 2 ** (fitting.bit_length() - 1)

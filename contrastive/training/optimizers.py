@@ -1,69 +1,27 @@
-"""Optimisers and the learning-rate schedule."""
+"""The optimisers."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
 from timm.optim.muon import zeropower_via_newtonschulz
-from torch import foreach, nn
+from torch import foreach
 from torch.optim import Optimizer
 
+from contrastive.config.training import OptimizerConfig
 from contrastive.hardware import has_fast_bf16
-from contrastive.settings import Share, settings
-
-_RATES = {"muon": 0.014, "adamw": 0.003, "sgd": 0.3}
-_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
-_HUB_RATE = 0.05
-_SUPERVISED_MUON_RATE = 0.03
+from contrastive.methods.method import Method
 
 
-@settings
-class OptimizerConfig:
-    name: Literal["muon", "adamw", "sgd"] | None = None
-    """muon, adamw or sgd. Default: muon, which leaves the vectors to AdamW; adamw when starting from hub weights."""
-    rate: PositiveFloat | None = None
-    """Peak learning rate. Default: the optimiser's usual one."""
-    encoder_rate: Share | None = None
-    """The encoder's learning rate, as a share of that. Default: 1, or much less when starting from hub weights."""
-    frozen_norms: bool | None = None
-    """Keep the statistics of the encoder's batch norms as they are. Default: only when starting from hub weights."""
-    weight_decay: NonNegativeFloat | None = None
-    """Weight decay of the matrices. Default: the optimiser's usual one."""
-    warmup: Share = 0.03
-    """Share of the run over which the rate rises."""
-    decay: Share = 0.7
-    """Share of the run, at its end, over which the rate falls linearly to zero."""
-
-    def with_defaults(self, from_hub: bool = False, supervised: bool = False) -> OptimizerConfig:
-        name = self.name or ("adamw" if from_hub else "muon")
-        return replace(
-            self,
-            name=name,
-            rate=self.rate or (_SUPERVISED_MUON_RATE if supervised and name == "muon" else _RATES[name]),
-            encoder_rate=(_HUB_RATE if from_hub else 1) if self.encoder_rate is None else self.encoder_rate,
-            frozen_norms=from_hub if self.frozen_norms is None else self.frozen_norms,
-            weight_decay=_DECAYS[name] if self.weight_decay is None else self.weight_decay,
-        )
-
-    def rate_factor(self, progress: float) -> float:
-        """The share of the peak rate to use when the share `progress` of the run has passed."""
-        rising = 0.05 + progress / self.warmup if self.warmup else 1
-        falling = (1 - progress) / self.decay if self.decay else 1
-        return min(1, rising, falling)
-
-
-def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[Optimizer]:
-    """Optimisers for a model that is already on its device. Each group holds its peak rate as `peak_lr`."""
-    config = config.with_defaults()
+def build_optimizers(method: Method, config: OptimizerConfig) -> list[Optimizer]:
+    """Optimisers for a method that is already on its device. Each group holds its peak rate as `peak_lr`."""
     assert config.rate and config.encoder_rate is not None
     members = defaultdict(list)
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
+    for share, group_parameters in method.parameter_groups(config.encoder_rate):
+        for parameter in filter(lambda each: each.requires_grad, group_parameters):
             is_matrix = sum(side > 1 for side in parameter.shape[:2]) == 2
-            members[is_matrix, config.encoder_rate if "encoder." in name else 1].append(parameter)
+            members[is_matrix, share].append(parameter)
     matrices, vectors = (
         [
             {"params": parameters, "lr": config.rate * share, "weight_decay": config.weight_decay if wanted else 0}

@@ -12,7 +12,7 @@ from PIL import Image
 
 from benchmarks.harness import Figures, Results, print_table
 from contrastive.cli import main
-from contrastive.data.images import find_images
+from contrastive.data.readers.find import find_images
 
 _INPUTS = {"small": (200, 400), "large": (4000, 2400)}
 """Images, and the side of the two that are matched."""

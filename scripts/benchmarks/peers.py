@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from benchmarks.harness import now
 from contrastive.data.images import ImageSet
-from contrastive.models.encoder import Encoder
+from contrastive.models.conv_encoder import ConvEncoder
 
 
 class Recipe(NamedTuple):
@@ -33,8 +33,8 @@ class Recipe(NamedTuple):
 class Pictures(Dataset):
     """Already decoded images as PIL pictures, so that the peer pays for no decoding either."""
 
-    def __init__(self, images: ImageSet, numbers: np.ndarray, transform: SimCLRTransform) -> None:
-        self.pixels = images.read(numbers).permute(0, 2, 3, 1).contiguous().numpy()
+    def __init__(self, images: ImageSet, indices: np.ndarray, transform: SimCLRTransform) -> None:
+        self.pixels = images.read(indices).permute(0, 2, 3, 1).contiguous().numpy()
         self.transform = transform
 
     def __len__(self) -> int:
@@ -47,7 +47,7 @@ class Pictures(Dataset):
 class Pooled(nn.Module):
     """The part of our encoder's features that pre-training acts on. The probe gets all of them."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: ConvEncoder) -> None:
         super().__init__()
         self.encoder = encoder
 
@@ -69,10 +69,10 @@ class Peer:
     def __init__(
         self,
         images: ImageSet,
-        numbers: np.ndarray,
+        indices: np.ndarray,
         accelerator: Accelerator,
         batch_size: int,
-        encoder: Encoder | None = None,
+        encoder: ConvEncoder | None = None,
         recipe: Recipe | None = None,
     ) -> None:
         self.accelerator, self.recipe, self.batch_size = accelerator, recipe, batch_size
@@ -85,7 +85,7 @@ class Peer:
             vars(self.encoder).update(image_size=images.size, width=width, map_width=width)  # What the probe asks.
         else:
             transform, self.encoder, width = strong_transform(images.size), encoder, encoder.map_width
-        self.pictures = Pictures(images, numbers, transform)
+        self.pictures = Pictures(images, indices, transform)
         self.model = (
             nn.Sequential(Pooled(encoder) if encoder else self.encoder, SimCLRProjectionHead(width, 512, 128))
             .to(accelerator.device)
@@ -128,7 +128,7 @@ class Peer:
     def _loader(self, workers: int) -> Iterator[list[Tensor]]:
         torch.set_num_threads(self.cores - workers if 0 < workers < self.cores else self.cores)
         sampler = RandomSampler(self.pictures, num_samples=10**9)
-        context = "fork" if workers else None
+        runtime = "fork" if workers else None
         pinned = self.accelerator.device.type == "cuda"
         return iter(
             DataLoader(
@@ -137,7 +137,7 @@ class Peer:
                 sampler=sampler,
                 num_workers=workers,
                 pin_memory=pinned,
-                multiprocessing_context=context,
+                multiprocessing_context=runtime,
             )
         )
 

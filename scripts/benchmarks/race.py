@@ -15,11 +15,14 @@ from benchmarks.harness import NO_WANDB, Figures, Results, now, print_table, pro
 from benchmarks.peers import Peer, Recipe
 from benchmarks.turns import Turns
 from contrastive import hardware
-from contrastive.data.images import ImageSet, find_images, load_images
+from contrastive.config.defaults import default_encoder, default_image_size
+from contrastive.data.decode import native_size
+from contrastive.data.images import ImageSet, load_images
+from contrastive.data.readers.find import find_images
 from contrastive.data.splits import History, Splits, split
-from contrastive.evaluation.probe import LabelledFeatures
-from contrastive.loading import EncoderSource
-from contrastive.models.encoder import Encoder
+from contrastive.models.conv_encoder import ConvEncoder
+from contrastive.probing.probe import Probe
+from contrastive.probing.tasks import task_for
 from contrastive.run import Run
 
 TITLES = {"documented": "lightly, documented", "strongest": "lightly, strongest", "ours": "robust-contrastive"}
@@ -91,13 +94,13 @@ def run(
         _draw(curves, Path(data).name, results.file.with_suffix(".png"))
 
 
-def _prepare(data: str) -> tuple[Accelerator, ImageSet, Splits, Encoder]:
+def _prepare(data: str) -> tuple[Accelerator, ImageSet, Splits, ConvEncoder]:
     """The images and the untrained encoder that `pretrain` would choose."""
     accelerator, source = hardware.start(hardware.HardwareConfig()), find_images(data)
-    origin = EncoderSource.default(accelerator.device)
-    images = load_images(source, origin.default_size(source, accelerator.device))
+    images = load_images(source, default_image_size(native_size(source), accelerator.device))
     torch.manual_seed(0)
-    return accelerator, images, split(images, History()), origin.network(images.size)
+    encoder = contrastive.load_encoder(default_encoder(accelerator.device), images.size)
+    return accelerator, images, split(images, History()), encoder
 
 
 def _batch_size(accelerator: Accelerator) -> int:
@@ -106,9 +109,8 @@ def _batch_size(accelerator: Accelerator) -> int:
 
 
 def _scores(encoder: nn.Module, images: ImageSet, splits: Splits, accelerator: Accelerator) -> Figures:
-    features = LabelledFeatures(encoder, images, splits, accelerator)  # type: ignore[arg-type]
-    result = features.scores(features.fit())
-    return {"accuracy": result.accuracy, "knn_accuracy": result.knn_accuracy}
+    probe = Probe(encoder, images, splits, task_for(images, splits), accelerator)  # type: ignore[arg-type]
+    return {"accuracy": probe.score(probe.fit().layer, splits.test), "knn_accuracy": probe.knn_accuracy()}
 
 
 def _try_recipe(data: str, recipe: Recipe) -> Figures:

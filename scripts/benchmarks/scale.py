@@ -13,7 +13,8 @@ from PIL import Image
 
 import contrastive
 from benchmarks.harness import NO_WANDB, Figures, Results, print_table
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
 from contrastive.run import Run
 
 _CASES = {

@@ -17,10 +17,15 @@ import contrastive
 from benchmarks.harness import NO_WANDB, Figures, Results, median_seconds, now, print_table
 from benchmarks.peers import Peer, Pictures, Recipe, strong_transform
 from contrastive import hardware
-from contrastive.data.images import NO_LABEL, ImageSet, find_images, load_images
-from contrastive.models.interface import activation_map
+from contrastive.config.augment import AugmentConfig
+from contrastive.config.defaults import resolve_augment, resolve_optimizer
+from contrastive.data.images import ImageSet, load_images
+from contrastive.data.manifest import NO_LABEL
+from contrastive.data.readers.find import find_images
+from contrastive.methods.contrastive import ContrastiveMethod
+from contrastive.methods.views import training_views
+from contrastive.models.encoder import activation_map
 from contrastive.training.loop import Trainer
-from contrastive.training.twins import TwinObjective
 
 _IMAGES = 2000
 
@@ -97,61 +102,57 @@ def _convolution_peak(accelerator: Accelerator) -> float:
 
 
 def _our_step(encoder: str, scratch: Path, size: int) -> Figures:
-    accelerator, images, numbers = _start(scratch, size)
-    config, batch = contrastive.PretrainConfig(), images.read(numbers).to(accelerator.device)
-    objective = TwinObjective(contrastive.load_encoder(encoder, size), config.augment, config.twin, config.loss)
-    trainer = Trainer(objective, config.optimizer, accelerator, seed=0)
+    accelerator, images, indices = _start(scratch, size)
+    config, batch = contrastive.PretrainConfig(), images.read(indices).to(accelerator.device)
+    augment, labels = resolve_augment(config.augment, size), torch.as_tensor(images.labels[indices])
+    method = ContrastiveMethod(contrastive.load_encoder(encoder, size), augment, config.twin, config.loss)
+    trainer = Trainer(method, resolve_optimizer(config.optimizer), accelerator, seed=0)
     # A shared machine's speed drifts, so the peak is taken on both sides of the steps.
     peak = _convolution_peak(accelerator)
-    seconds = median_seconds(lambda: trainer.take_step(batch, 0.9), 2)
+    seconds = median_seconds(lambda: trainer.take_step(batch, 0.9, labels), 2)
     peak = max(peak, _convolution_peak(accelerator))
     with FlopCounterMode(display=False) as counter, accelerator.autocast():
-        objective(batch[:4], 0.5)[0].backward()
+        method(batch[:4], 0.5, labels[:4])[0].backward()
     with torch.no_grad(), accelerator.autocast():
-        maps = objective.branch.encoder.feature_map(
-            objective.views.anchor(batch / 255, config.augment.view_size(size)).images
-        )
-    views = median_seconds(lambda: _both_views(config, batch, maps), 0.3)
+        maps = method.branch.encoder.feature_map(method.views.anchor(batch / 255, augment.view_size(size)).images)
+    views = median_seconds(lambda: _both_views(augment, batch, maps), 0.3)
     gflops = counter.get_total_flops() * len(batch) / 4 / seconds / 1e9
     return {"images_per_second": len(batch) / seconds, "gflops": gflops, "peak": peak, "views_share": views / seconds}
 
 
 def _peer_step(scratch: Path, size: int) -> Figures:
-    accelerator, images, numbers = _start(scratch, size)
+    accelerator, images, indices = _start(scratch, size)
     encoder = contrastive.load_encoder("resnet18", size)
-    peer = Peer(images, numbers, accelerator, len(numbers), encoder, Recipe("adamw", 0.003, 0.2))
+    peer = Peer(images, indices, accelerator, len(indices), encoder, Recipe("adamw", 0.003, 0.2))
     if accelerator.device.type == "cuda":
         peer.choose_workers()
-    return {"images_per_second": len(numbers) / median_seconds(lambda: peer.step(0.5), 2)}
+    return {"images_per_second": len(indices) / median_seconds(lambda: peer.step(0.5), 2)}
 
 
-def _both_views(config: contrastive.PretrainConfig, batch: torch.Tensor, feature_maps: torch.Tensor) -> None:
-    views, images = config.augment.views(batch.shape[-1]), batch / 255
-    anchor = views.anchor(images, config.augment.view_size(batch.shape[-1]))
+def _both_views(augment: AugmentConfig, batch: torch.Tensor, feature_maps: torch.Tensor) -> None:
+    views, images = training_views(augment), batch / 255
+    anchor = views.anchor(images, augment.view_size(batch.shape[-1]))
     views.partner(images, anchor, activation_map(feature_maps))
 
 
 def _our_views(view_scale: float | None, scratch: Path, size: int) -> Figures:
-    _, images, numbers = _start(scratch, size, threads=1)
-    config, batch = (
-        contrastive.PretrainConfig(augment={"view_scale": view_scale} if view_scale else {}),
-        images.read(numbers),
-    )
+    _, images, indices = _start(scratch, size, threads=1)
+    augment, batch = resolve_augment(AugmentConfig(view_scale=view_scale), size), images.read(indices)
     with torch.no_grad():
         maps = contrastive.load_encoder("small", size).feature_map(batch / 255)
-    return {"images_per_second": len(batch) / median_seconds(lambda: _both_views(config, batch, maps), 0.7)}
+    return {"images_per_second": len(batch) / median_seconds(lambda: _both_views(augment, batch, maps), 0.7)}
 
 
 def _lightly_views(scratch: Path, size: int) -> Figures:
-    _, images, numbers = _start(scratch, size, threads=1)
-    pictures = Pictures(images, numbers, strong_transform(size))
-    seconds = median_seconds(lambda: torch.utils.data.default_collate([pictures[n] for n in range(len(numbers))]), 0.7)
-    return {"images_per_second": len(numbers) / seconds}
+    _, images, indices = _start(scratch, size, threads=1)
+    pictures = Pictures(images, indices, strong_transform(size))
+    seconds = median_seconds(lambda: torch.utils.data.default_collate([pictures[n] for n in range(len(indices))]), 0.7)
+    return {"images_per_second": len(indices) / seconds}
 
 
 def _kornia_views(scratch: Path, size: int) -> Figures:
-    _, images, numbers = _start(scratch, size, threads=1)
-    batch = images.read(numbers)
+    _, images, indices = _start(scratch, size, threads=1)
+    batch = images.read(indices)
     stock = K.AugmentationSequential(
         K.RandomResizedCrop((size, size), scale=(0.2, 1)),
         K.RandomHorizontalFlip(),

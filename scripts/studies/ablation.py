@@ -4,23 +4,28 @@ import argparse
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from augment.corruptions import STANDARD
 from benchmarks.harness import Figures, print_table
 from contrastive import hardware
-from contrastive.commands.pretrain import PretrainConfig
-from contrastive.data.images import ImageSet, find_images, load_images
+from contrastive.config.augment import AugmentConfig
+from contrastive.config.defaults import resolve_augment, resolve_optimizer
+from contrastive.config.training import PretrainConfig
+from contrastive.data.images import ImageSet, load_images
+from contrastive.data.readers.find import find_images
 from contrastive.data.splits import History, label_budget, split, validation_share
-from contrastive.evaluation.probe import LabelledFeatures
-from contrastive.evaluation.robustness import resembling
 from contrastive.loading import EncoderSource
+from contrastive.methods.contrastive import ContrastiveMethod
+from contrastive.methods.views import probe_views
+from contrastive.probing.probe import Probe
+from contrastive.probing.tasks import task_for
 from contrastive.reporting.wording import over_seeds
+from contrastive.robustness_eval.metrics import resembling
 from contrastive.run import Run
 from contrastive.training.loop import Trainer
-from contrastive.training.twins import TwinObjective
-from contrastive.training.views import AugmentConfig
 from studies import arms
 from studies.perturbed import SIZE, Perturbed
 
@@ -52,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
     views = dict.fromkeys(ARMS, options.views) | {BLIND: options.views * costs[DEFAULT] / costs[BLIND]}
     epoch = 2 * len(split(images, History()).pretrain)
     configs = {name: replace(config, epochs=views[name] / epoch) for name, config in configs.items()}
-    figures = arms.carry_out(configs, options, partial(_score, options.transfer))
+    figures = arms.run_all(configs, options, partial(_score, options.transfer))
 
     columns = ["clean", "corrupted", "like", "unlike", "occluded", *(folder.name for folder in options.transfer)]
     print_table(
@@ -73,13 +78,10 @@ def run(options: argparse.Namespace) -> None:
 def _costs(configs: dict[str, PretrainConfig], images: ImageSet) -> Figures:
     accelerator, steps = hardware.start(configs[DEFAULT].hardware), {}
     for name, config in configs.items():
-        encoder = EncoderSource("small").network(SIZE, attention=config.model.attention)
-        objective = TwinObjective(encoder, config.augment, config.twin, config.loss)
-        steps[name] = (
-            Trainer(objective, config.optimizer, accelerator, seed=0),
-            images.read(np.arange(arms.BATCH)),
-            None,
-        )
+        encoder: Any = EncoderSource("small").load(SIZE, attention=config.model.attention)
+        method = ContrastiveMethod(encoder, resolve_augment(config.augment, SIZE), config.twin, config.loss)
+        trainer = Trainer(method, resolve_optimizer(config.optimizer), accelerator, seed=0)
+        steps[name] = trainer, images.read(np.arange(arms.BATCH)), None
     return arms.step_costs(steps)
 
 
@@ -90,15 +92,15 @@ def _score(transfer: list[Path], config: PretrainConfig) -> Figures:
     splits = split(images, History())
     train = label_budget(images, splits.train, LABELS)
     splits = replace(splits, train=train, validation=validation_share(images, train))
-    features = LabelledFeatures(encoder, images, splits, accelerator)
-    heads = {NO_VIEWS: features.fit().head}
-    features.add_views(config.augment.for_head(SIZE))
-    heads[""] = features.fit().head
+    probe = Probe(encoder, images, splits, task_for(images, splits), accelerator)
+    heads = {NO_VIEWS: probe.fit().layer}
+    probe.add_views(probe_views(resolve_augment(config.augment, SIZE)))
+    heads[""] = probe.fit().layer
 
     perturbed = Perturbed(encoder, list(heads.values()), images, splits.test, accelerator)
     corrupted, familiar = {name: perturbed.corrupted(name) for name in STANDARD}, resembling(AugmentConfig().in_use())
     measures = {
-        "clean": np.array([features.accuracy(head) for head in heads.values()]),
+        "clean": np.array([probe.score(head, splits.test) for head in heads.values()]),
         "corrupted": np.mean(list(corrupted.values()), axis=0),
         "like": np.mean([shares for name, shares in corrupted.items() if name in familiar], axis=0),
         "unlike": np.mean([shares for name, shares in corrupted.items() if name not in familiar], axis=0),
@@ -108,6 +110,7 @@ def _score(transfer: list[Path], config: PretrainConfig) -> Figures:
     figures = {name + head: shares[n] for name, shares in measures.items() for n, head in enumerate(heads)}
     for folder in transfer:
         others = load_images(find_images(folder), SIZE)
-        features = LabelledFeatures(encoder, others, split(others, History()), accelerator)
-        figures[folder.name] = features.accuracy(features.fit().head)
+        splits = split(others, History())
+        probe = Probe(encoder, others, splits, task_for(others, splits), accelerator)
+        figures[folder.name] = probe.score(probe.fit().layer, splits.test)
     return figures

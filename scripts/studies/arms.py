@@ -17,8 +17,8 @@ from torch import Tensor
 import contrastive
 from benchmarks.harness import Figures, now
 from contrastive import hardware
-from contrastive.arguments import build
-from contrastive.commands.training_config import TrainingConfig
+from contrastive.config.parsing import build
+from contrastive.config.training import TrainingConfig
 from contrastive.files import Output
 from contrastive.run import Run
 from contrastive.training.loop import Trainer
@@ -59,7 +59,7 @@ def step_costs(steps: dict[str, tuple[Trainer, Tensor, Any]]) -> Figures:
     return {name: statistics.fmean(sorted(seconds)[:-2]) for name, seconds in times.items()}
 
 
-def carry_out(
+def run_all(
     arms: dict[str, TrainingConfig], options: argparse.Namespace, score: Callable[[Any], Figures]
 ) -> dict[str, dict[str, list[float]]]:
     """Each arm's figures, as lists by seed. `score` gets the settings of a trained run."""

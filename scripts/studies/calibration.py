@@ -11,7 +11,7 @@ import numpy as np
 
 import contrastive
 from benchmarks.harness import print_table
-from contrastive.evaluation.statistics import calibration_error
+from contrastive.probing.statistics import calibration_error
 from contrastive.reporting.wording import over_seeds
 
 _SIMULATIONS = 200

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 import contrastive
 from benchmarks.harness import median_seconds, print_table
 from contrastive import hardware
-from contrastive.classical.coding import matching_pursuit
+from contrastive.sparse.coding import matching_pursuit
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

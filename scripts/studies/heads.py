@@ -3,29 +3,36 @@
 import argparse
 import time
 from collections import defaultdict
-from functools import partial
+from typing import Any, get_args
+
+from torch import Tensor, nn
 
 import contrastive
 from benchmarks.harness import print_table
 from contrastive import hardware
-from contrastive.data.images import find_images, load_images
+from contrastive.config.probe import GraphConfig, HeadKind
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
 from contrastive.data.splits import History, split
-from contrastive.evaluation import multi_label
-from contrastive.evaluation.multi_label import GraphConfig
-from contrastive.evaluation.probe import LabelledFeatures
-from contrastive.models.label_graph import PlainHead
-from contrastive.models.label_names import embed_names
+from contrastive.probing.fitting import Head, LinearWeights
+from contrastive.probing.probe import Probe
+from contrastive.probing.tasks import task_for
+from contrastive.registry import build_head
 from contrastive.reporting.wording import over_seeds
 
 
-class _PlainOnRoots(PlainHead):
+class _LinearOnRoots(Head):
     """The control: what GAT's projection gains without any graph."""
 
-    rooted = True
+    def build(self, width: int, targets: Tensor) -> nn.Module:
+        weights = LinearWeights(width, targets.shape[1])
+        weights.rooted = True
+        return weights
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, help="multi-label data, such as a VOC folder")
+    parser.add_argument("--language-model", default=GraphConfig().language_model)
     parser.add_argument("--encoder", required=True, help="a run folder or timm:NAME")
 
 
@@ -33,16 +40,16 @@ def run(options: argparse.Namespace) -> None:
     """A seed draws the head's first weights, and the validation images if the data has none."""
     accelerator, encoder = hardware.start(hardware.HardwareConfig()), contrastive.load_encoder(options.encoder)
     images = load_images(find_images(options.data), encoder.image_size)
-    features = LabelledFeatures(encoder, images, split(images, History()), accelerator)
-    names, test = embed_names(features.classes), features.splits.test
-    makers = {kind: multi_label.head_maker(kind, features, names, GraphConfig()) for kind in ("linear", "gcn", "gat")}
-    makers["linear, on roots"] = partial(_PlainOnRoots, encoder.width, len(features.classes))
+    splits, config = split(images, History()), GraphConfig(language_model=options.language_model)
+    probe = Probe(encoder, images, splits, task_for(images, splits), accelerator)
+    heads = {kind: build_head(kind, probe.task.classes, config) for kind in get_args(HeadKind)}
     rows = []
-    for name, make in makers.items():
-        figures, seconds = defaultdict(list), []
+    for name, head in (*heads.items(), ("linear, on roots", _LinearOnRoots())):
+        figures, seconds, probe.head = defaultdict(list), [], head
         for seed in options.seeds:
-            features.splits, start = split(images, History(held_out=images.identities[test]), seed), time.perf_counter()
-            result = multi_label.scores(features, multi_label.fit(features, make, seed), "linear")
+            probe.splits = split(images, History(held_out=images.content_hashes[splits.test]), seed)
+            start = time.perf_counter()
+            result: Any = probe.result(probe.fit(seed))
             seconds.append(time.perf_counter() - start)
             for column, share in enumerate(
                 [result.mean_average_precision, result.per_class_mean.f1, result.overall.f1]

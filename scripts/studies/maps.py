@@ -11,12 +11,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import contrastive
 from benchmarks.harness import print_table
 from contrastive import hardware
-from contrastive.commands.mapping import held_out_knn, reducer
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
 from contrastive.data.splits import History, split, stratified_sample
-from contrastive.evaluation.features import extract_features
-from contrastive.models.interface import ImageEncoder
-from contrastive.training.views import AugmentConfig
+from contrastive.maps.mapping import held_out_knn, map_views, reducer
+from contrastive.models.encoder import Encoder
+from contrastive.probing.features import extract_features
 
 _MOST_TRAINING, _MOST_TEST = 3000, 2000
 _SETTINGS = (("pca", 2), ("pca", 8), ("pca", 32), ("tsne", 2))
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     print_table(["Reduction", "Data", *_COLUMNS], rows)
 
 
-def _scores(data: str, encoder: ImageEncoder, accelerator: Accelerator, seeds: list[int]) -> list[list[float]]:
+def _scores(data: str, encoder: Encoder, accelerator: Accelerator, seeds: list[int]) -> list[list[float]]:
     """By setting and column. LDA has at most one dimension fewer than there are classes."""
     images = load_images(find_images(data), encoder.image_size)
     whole = split(images, History())
@@ -50,10 +50,10 @@ def _scores(data: str, encoder: ImageEncoder, accelerator: Accelerator, seeds: l
     )
     train = np.random.default_rng(0).permutation(train)
     splits = replace(whole, train=np.arange(len(train)), test=len(train) + np.arange(len(test)))
-    labels, augment = images.labels[np.r_[train, test]], AugmentConfig().for_maps(images.size, accelerator.device)
+    labels, augment = images.labels[np.r_[train, test]], map_views(images.size, accelerator.device)
     known, new, views = (
-        extract_features(encoder, images, numbers, accelerator, augment=change).float().numpy()
-        for numbers, change in ((train, None), (test, None), (train, augment))
+        extract_features(encoder, images, indices, accelerator, augment=change).float().numpy()
+        for indices, change in ((train, None), (test, None), (train, augment))
     )
 
     def score(method: str, dimensions: int, taught: np.ndarray | None, seed: int) -> float:

@@ -15,7 +15,8 @@ from scipy.sparse.csgraph import connected_components
 
 from benchmarks.harness import Figures, Results, print_table
 from contrastive.data.decode import decode
-from contrastive.data.near_copies import SIDE, find_near_copies
+from contrastive.data.duplicates.alignment import SIDE
+from contrastive.data.duplicates.near import find_near_duplicates
 
 Alteration = Callable[[Image.Image, np.random.Generator], Image.Image]
 
@@ -54,7 +55,7 @@ def _groups(pairs: np.ndarray, count: int) -> np.ndarray:
 def _unaltered(pixels: np.ndarray, train: int, sheets: Path | None, name: str) -> list[str]:
     """What is merged in a data set as it is. Its first `train` images are the training split."""
     start = time.process_time()
-    pairs = find_near_copies(pixels.__getitem__, len(pixels))
+    pairs = find_near_duplicates(pixels.__getitem__, len(pixels))
     seconds, groups = time.process_time() - start, _groups(pairs, len(pixels))
     if sheets and len(pairs):
         sheets.mkdir(parents=True, exist_ok=True)
@@ -78,7 +79,7 @@ def _found(originals: np.ndarray, test: list[Path], seed: int) -> np.ndarray:
     hits = []
     for number, alter in enumerate(ALTERATIONS.values()):
         pixels = np.concatenate([originals, _copies(test, alter, np.random.default_rng([seed, number]))])
-        groups = _groups(find_near_copies(pixels.__getitem__, len(pixels)), len(pixels))
+        groups = _groups(find_near_duplicates(pixels.__getitem__, len(pixels)), len(pixels))
         hits.append(groups[-len(test) :] == groups[-2 * len(test) : -len(test)])
     return np.array(hits)
 
@@ -117,7 +118,7 @@ def _write_crops(file: Path, sources: list[Path], count: int, random: np.random.
 def _timed(file: Path, planted: int) -> Figures:
     pixels, memory = np.load(file, mmap_mode="r"), psutil.Process().memory_info()
     start, cpu_start = time.perf_counter(), time.process_time()
-    pairs = find_near_copies(pixels.__getitem__, len(pixels))
+    pairs = find_near_duplicates(pixels.__getitem__, len(pixels))
     figures = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
     groups = _groups(pairs, len(pixels))
     found = float((groups[:planted] == groups[len(groups) - planted :]).mean())

@@ -2,20 +2,24 @@
 
 import argparse
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.harness import Figures, print_table
 from contrastive import hardware
-from contrastive.commands.finetune import FinetuneConfig
-from contrastive.data.images import ImageSet, find_images, load_images
+from contrastive.config.defaults import resolve_augment, resolve_optimizer
+from contrastive.config.training import FinetuneConfig
+from contrastive.data.images import ImageSet, load_images
+from contrastive.data.readers.find import find_images
 from contrastive.data.splits import History, split
 from contrastive.loading import EncoderSource
+from contrastive.methods.supervised import SupervisedMethod
+from contrastive.probing.tasks.single_label import SingleLabel
 from contrastive.reporting.wording import over_seeds
 from contrastive.run import Run
 from contrastive.training.loop import Trainer
-from contrastive.training.supervised import SupervisedObjective
 from studies import arms
 from studies.perturbed import SIZE, Perturbed
 
@@ -49,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
     views = {name: options.views * (speeds[name] / speeds[ATTENTION] if name in NETWORKS else 1) for name in configs}
     labelled = len(split(images, History()).train)
     configs = {name: replace(c, epochs=views[name] / (c.label_count or labelled)) for name, c in configs.items()}
-    figures = arms.carry_out(configs, options, _score)
+    figures = arms.run_all(configs, options, _score)
     print_table(
         ["", "ms a step", "views", "micro", "macro", "occluded"],
         (
@@ -62,11 +66,12 @@ def run(options: argparse.Namespace) -> None:
 def _costs(configs: dict[str, FinetuneConfig], images: ImageSet) -> Figures:
     accelerator, steps = hardware.start(configs[ATTENTION].hardware), {}
     for name, config in configs.items():
-        encoder = EncoderSource(config.encoder or "small").network(SIZE, attention=config.model.attention)
-        objective = SupervisedObjective(encoder, config.augment.with_defaults(SIZE, supervised=True), 10, 0.1)
-        numbers = np.arange(config.batch_size or arms.BATCH)
-        trainer = Trainer(objective, config.optimizer, accelerator, seed=0)
-        steps[name] = trainer, images.read(numbers), torch.as_tensor(numbers % 10)
+        encoder: Any = EncoderSource(config.encoder or "small").load(SIZE, attention=config.model.attention)
+        augment = resolve_augment(config.augment, SIZE, supervised=True)
+        method = SupervisedMethod(encoder, augment, SingleLabel(images.classes), config.label_smoothing)
+        indices = np.arange(config.batch_size or arms.BATCH)
+        trainer = Trainer(method, resolve_optimizer(config.optimizer, supervised=True), accelerator, seed=0)
+        steps[name] = trainer, images.read(indices), torch.as_tensor(images.labels[indices])
     return arms.step_costs(steps)
 
 

@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from contrastive import PretrainConfig, UserError
-from contrastive.arguments import parse
 from contrastive.cli import main
+from contrastive.config.parsing import parse
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 5}]\n" for n in range(20))
 MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}\n" for n in range(9))
 DEEP_ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(30))
 GRID = "grid:\n" + "".join(f"  setting{n}: [1, 2, 3, 4, 5, 6, 7, 8, 9]\n" for n in range(7))
 FILES = {
-    "recursive anchor": ("pretrain", "augment: &a {noise: *a}", "anchor a contains itself"),
+    "recursive anchor": ("pretrain", "augment: &a {noise: *a}", "or contains itself"),
     "nested brackets": ("pretrain", "epochs: " + "[" * 3000 + "]" * 3000, "limit of 20 levels"),
     "nested aliases": ("pretrain", DEEP_ALIASES, "limit of 20 levels"),
     "nested key": ("sweep", "base" + ".a" * 400 + ": 1", "limit of 20 levels"),

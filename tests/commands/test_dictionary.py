@@ -67,6 +67,12 @@ def test_depth_tells_apart_shapes_that_colour_cannot(shapes, tmp_path, run_cli, 
     assert (
         np.mean([row["path"].startswith(row["label"]) for row in csv.DictReader((tmp_path / "said.csv").open())]) > 0.9
     )
+    model, color, depth = (
+        contrastive.load_classifier(tmp_path / "depth"),
+        torch.rand(2, 3, 32, 32),
+        torch.rand(2, 1, 32, 32),
+    )
+    assert model.channels == 4 and torch.equal(model(color, 2**16 * depth), model(torch.cat([color, depth], dim=1)))
     assert "60 depth files are missing" in refusal(
         "dictionary", "--data", shapes / "test", "--depth", "*_depth.png", "*.d"
     )

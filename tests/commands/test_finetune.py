@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import contrastive
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
 from contrastive.run import Run
 
 QUICK = ["--batch-size", 16, "--report.perturbations", "fog"]
@@ -16,7 +17,7 @@ def test_finetuning_from_scratch_gives_a_run_that_other_commands_take(labelled, 
     )
     scores, images = Run(tmp_path).probe_scores(), load_images(find_images(labelled), 32)
     assert scores["accuracy"] > 0.8 and scores["validation_accuracy"] is None
-    test = np.flatnonzero(images.parts == "test")
+    test = np.flatnonzero(images.source_splits == "test")
     predicted = contrastive.load_classifier(tmp_path)(images.read(test) / 255).argmax(dim=1).numpy()
     assert (predicted == images.labels[test]).mean() == pytest.approx(scores["accuracy"], abs=0.05)
     assert "All 23 test images" in run_cli("robustness", "--model", tmp_path, "--perturbations", "occlusion")

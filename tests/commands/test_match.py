@@ -6,8 +6,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 import contrastive
-from contrastive.classical.matching import errors
-from contrastive.commands import match as command
+from contrastive.matching.homography import errors
 
 TRUTH = np.array([[0.7, -0.4, 110], [0.4, 0.7, -40], [1e-4, 0, 1]])
 
@@ -37,7 +36,7 @@ def test_a_turned_and_shrunk_copy_is_found(flags, files, tmp_path, run_cli):
 
 
 def test_large_images_are_matched_in_their_own_pixels_and_the_truth_only_scores(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "_LONGEST_SIDE", 250)
+    monkeypatch.setattr("contrastive.matching.pairs._LONGEST_SIDE", 250)
     np.savetxt(tmp_path / "wrong.txt", np.eye(3))
     plain, misled = (
         contrastive.match(

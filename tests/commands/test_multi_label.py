@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 
 import contrastive
-from contrastive.data.images import find_images, load_images
-from contrastive.models import label_names
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
+from contrastive.probing.tasks.multi_label import MultiLabel
 from contrastive.run import Run
 
 NAMES = ["=down", "across", "label_1", "label_2"]
@@ -36,7 +37,8 @@ def tagged(tmp_path_factory):
     lines = ["path," + ",".join(NAMES)]
     for number, (down, across, other) in enumerate(random.integers(2, size=(80, 3))):
         wave = 45 * np.sin(np.arange(32) + random.uniform(0, 6))
-        pixels = 128 + down * wave[None, :, None] + across * wave[:, None, None] + random.normal(0, 9, (32, 32, 3))
+        blotches = np.asarray(Image.fromarray(random.integers(100, 156, (4, 4, 3), np.uint8)).resize((32, 32)))
+        pixels = blotches + down * wave[None, :, None] + across * wave[:, None, None] + random.normal(0, 9, (32, 32, 3))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / f"{number}.png")
         lines.append(f"{number}.png,{down},{across},{other},0")
     (root / "labels.csv").write_text("\n".join(lines))
@@ -92,10 +94,14 @@ def test_predictions_match_the_export_and_can_be_read_back_as_labels(runs, tagge
     rows = list(csv.DictReader((tmp_path / "said.csv").open()))
     images = load_images(find_images(tagged.parent, tmp_path / "said.csv"), 32)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    odds = torch.tensor(session.run(None, {"images": (images.read(np.arange(80)) / 255).numpy()})[0]).sigmoid().numpy()
-    assert odds == pytest.approx(np.array([[float(row[f"p({name})"]) for name in NAMES[:3]] for row in rows]), abs=1e-3)
+    probabilities = (
+        torch.tensor(session.run(None, {"images": (images.read(np.arange(80)) / 255).numpy()})[0]).sigmoid().numpy()
+    )
+    assert probabilities == pytest.approx(
+        np.array([[float(row[f"p({name})"]) for name in NAMES[:3]] for row in rows]), abs=1e-3
+    )
     thresholds = json.loads(session.get_modelmeta().custom_metadata_map["thresholds"])
-    assert np.array_equal(images.targets_among(NAMES[:2], np.arange(80)), (odds > thresholds)[:, :2])
+    assert np.array_equal(MultiLabel(NAMES[:2]).targets(images, np.arange(80)), (probabilities > thresholds)[:, :2])
     assert not any(row["label"].startswith("=") for row in rows)
 
 
@@ -108,17 +114,45 @@ def test_a_map_gives_no_label_to_an_image_that_has_none(tagged, tmp_path, run_cl
 
 def test_odd_labels_are_mentioned(tagged, bert, tmp_path, run_cli):
     said = run_cli("probe", "--encoder", "small", "--data", tagged, "--out", tmp_path, "--graph.language-model", bert)
-    assert "no training image has them: label_2" in said and "probe (gat)" in said
+    assert "no training image has them: label_2" in said and "probe (linear)" in said and "only to --head gat" in said
 
 
-def test_without_a_language_model_the_default_head_is_linear(tagged, tmp_path, run_cli, refusal, monkeypatch):
-    monkeypatch.setattr(label_names, "find_spec", lambda name: None)
+def test_the_default_head_needs_no_language_model(tagged, tmp_path, run_cli, refusal, monkeypatch):
+    monkeypatch.setattr("contrastive.label_graph.names.find_spec", lambda name: None)
     said = run_cli("pretrain", "--data", tagged, "--out", tmp_path, "--epochs", 1, "--report.perturbations", "fog")
-    assert "Using the linear head" in said and "mAP of the starting weights" in said
+    assert "probe (linear)" in said and "mAP of the starting weights" in said
     assert "[bert]" in refusal("probe", "--encoder", "small", "--data", tagged, "--head", "gat")
+
+
+def test_finetuning_learns_several_labels_and_resumes(tagged, tmp_path, run_cli, stop_at):
+    words = [
+        "finetune",
+        "--data",
+        tagged,
+        "--epochs",
+        6,
+        "--batch-size",
+        16,
+        "--no-validate",
+        "--out",
+        tmp_path / "run",
+    ]
+    stop_at(3, *words)
+    assert "Clean mAP" in run_cli(*words, "--resume", "--report.perturbations", "fog")
+    scores, classifier = Run(tmp_path / "run").probe_scores(), contrastive.load_classifier(tmp_path / "run")
+    assert not scores["kept_start"] and scores["penalty"] is None and len(classifier.thresholds) == 3
+    assert all(scores["per_class"][name]["average_precision"] > 0.9 for name in NAMES[:2])
+    run_cli("preview", "--encoder", tmp_path / "run", "--data", tagged, "--out", tmp_path / "views.png")
+
+
+def test_finetuning_starts_from_the_multi_label_probe_and_is_calibrated(runs, tagged, tmp_path, run_cli):
+    flags = ["--epochs", 1, "--optimizer.rate", 1e-9, "--optimizer.frozen-norms", "--no-evaluate"]
+    run_cli("finetune", "--data", tagged, "--encoder", runs / "linear", "--out", tmp_path, *flags)
+    scores = Run(tmp_path).probe_scores()
+    assert all(scores["per_class"][name]["f1"] > 0.8 for name in NAMES[:2])
+    assert scores["validation_mean_average_precision"] > 0.7
 
 
 def test_one_label_and_several_are_not_mixed_up(tagged, labelled, finished, tmp_path, refusal):
     assert "needs multi-label data" in refusal("probe", "--encoder", "small", "--data", labelled, "--head", "gcn")
-    assert "one label for each image" in refusal("finetune", "--data", tagged)
     assert "several labels" in refusal("robustness", "--model", finished.folder, "--data", tagged, "--out", tmp_path)

@@ -14,7 +14,8 @@ import torch
 from PIL import Image
 
 import contrastive
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
 from contrastive.run import Run
 from contrastive.training.loop import Trainer
 
@@ -48,7 +49,7 @@ def test_the_run_folder(finished, labelled):
     folder = finished.folder
     probe, report = (json.loads((folder / name).read_text()) for name in ("probe.json", "robustness.json"))
     assert probe["classes"] == ["across", "down", "plain"] and probe["test_images"] == 23
-    assert probe["accuracy"] == report["clean_accuracy"] > 0.8 and 0 <= probe["untrained_accuracy"] <= 1
+    assert probe["accuracy"] == report["clean_accuracy"] > 0.8
     assert report["corrupted_accuracy"] == pytest.approx(np.mean(list(report["accuracy"].values())[:15]))
     assert len(report["accuracy"]) == 26 and {len(row) for row in report["accuracy"].values()} == {5}
     last = Run(folder).metrics()[-1]
@@ -62,8 +63,8 @@ def test_the_run_folder(finished, labelled):
     } < set(last)
 
     images, classifier = load_images(find_images(labelled), 32), contrastive.load_classifier(folder)
-    test = np.flatnonzero(images.parts == "test")
-    assert not np.isin(images.identities[test], Run(folder).provenance().history.pretrained).any()
+    test = np.flatnonzero(images.source_splits == "test")
+    assert not np.isin(images.content_hashes[test], Run(folder).provenance().history.pretrained).any()
     predicted = classifier(images.read(test) / 255).argmax(dim=1).numpy()
     assert (predicted == images.labels[test]).mean() == pytest.approx(probe["accuracy"], abs=0.05)
 
@@ -90,7 +91,9 @@ def test_other_recipes_train(flags, short, tmp_path, run_cli):
     assert Run(tmp_path).metrics()[-1]["spread"] > 0.1
 
 
-def test_hub_weights_are_trained_gently_and_so_is_a_run_that_began_as_them(short, tmp_path, run_cli, monkeypatch):
+def test_hub_weights_are_trained_at_a_lower_rate_and_so_is_a_run_that_began_as_them(
+    short, tmp_path, run_cli, monkeypatch
+):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, **more))
     run_cli(*short(tmp_path / "a", "--encoder", "timm:resnet18.a1_in1k", "--image-size", 32, "--epochs", 1))
@@ -140,7 +143,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(shor
 
     def poisoned(self, *arguments):
         if self.step == 3:
-            next(self.objective.parameters()).data.fill_(torch.nan)
+            next(self.method.parameters()).data.fill_(torch.nan)
         return take_step(self, *arguments)
 
     monkeypatch.setattr(Trainer, "take_step", poisoned)

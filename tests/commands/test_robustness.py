@@ -9,7 +9,8 @@ from PIL import Image
 
 import contrastive
 from augment import corrupt
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
 from contrastive.report_folder import Report
 
 

@@ -32,15 +32,15 @@ def outcome(folder):
 
 def start(command, processes):
     """The command's processes. They fork from a server that has done the imports, so kills land in the real work."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["contrastive.commands.pretrain", "contrastive.arguments", "torch._dynamo"])
+    runtime = multiprocessing.get_context("forkserver")
+    runtime.set_forkserver_preload(["contrastive.commands.pretrain", "contrastive.config.parsing", "torch._dynamo"])
     with socket.create_server(("127.0.0.1", 0)) as free:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": str(processes)}
     started = []
     for rank in range(processes):
         own = shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} if processes > 1 else {}
         program = f"import os, contrastive.cli; os.environ |= {own}; os._exit(contrastive.cli.main({command}))"
-        started.append(context.Process(target=exec, args=(program, {}), daemon=True))
+        started.append(runtime.Process(target=exec, args=(program, {}), daemon=True))
         started[-1].start()
     return started
 

@@ -3,8 +3,8 @@ import statistics
 import pytest
 
 import contrastive
-from contrastive.arguments import parse
-from contrastive.commands.sweep import planned_runs
+from contrastive.config.parsing import parse
+from contrastive.config.sweep import planned_runs
 from contrastive.run import Run
 
 

@@ -13,13 +13,14 @@ from torch import nn
 import augment
 import contrastive
 from augment.corruptions.beyond import perturb
-from contrastive.evaluation.logistic import fit_head
-from contrastive.evaluation.ranking import average_precision
-from contrastive.evaluation.statistics import Estimate, calibration_error
 from contrastive.loading import EncoderSource
+from contrastive.methods.supervised import SupervisedMethod
+from contrastive.probing.fitting import Rows
+from contrastive.probing.statistics import Estimate, calibration_error
+from contrastive.probing.tasks.average_precision import average_precision
+from contrastive.probing.tasks.softmax_regression import fit_softmax
 from contrastive.reporting import wording
 from contrastive.run import Run
-from contrastive.training.supervised import SupervisedObjective
 
 FOG = ["--perturbations", "fog"]
 ALTERATIONS = [
@@ -99,7 +100,7 @@ def test_the_verdict_follows_the_interval(low, high, verdict):
 
 
 def test_the_gain_from_the_probe_s_views_is_not_credited_to_training(finished, labelled, tmp_path, monkeypatch):
-    monkeypatch.setattr(EncoderSource, "suits_views", lambda _: False)  # As for hub weights.
+    monkeypatch.setattr(EncoderSource, "gains_from_views", lambda _: False)  # As for hub weights.
     report = {"perturbations": ["fog", "impulse_noise"]}
     untrained = {"epochs": 1, "optimizer": {"rate": 1e-12, "frozen_norms": True}, "report": report}
     common = {"data": labelled, "encoder": str(finished.folder)}
@@ -194,7 +195,7 @@ def test_a_head_on_few_labels_is_calibrated_without_test_labels():
     features = 0.25 * torch.randn(10, 400, generator=random)[labels] * torch.rand(4200, 1, generator=random)
     features += torch.randn(4200, 400, generator=random)
     rows = torch.arange(200)
-    head = fit_head(features[:200], labels[:200], 10, rows >= 0, rows < 40, folds=rows // 10 % 5).head
+    head = fit_softmax(Rows(features[:200], labels[:200], rows >= 0, rows < 40, [400], 200, rows // 10 % 5), 10).layer
     confidence, predicted = head(features[200:]).softmax(dim=1).max(dim=1)
     assert calibration_error((predicted == labels[200:]).numpy(), confidence.numpy()) < 0.06
 
@@ -211,9 +212,9 @@ def test_finetuning_starts_from_the_probe_s_head(finished, labelled, tmp_path, r
 
 
 def test_finetuning_that_does_harm_hands_back_its_start(finished, labelled, tmp_path, run_cli, monkeypatch):
-    forward = SupervisedObjective.forward
+    forward = SupervisedMethod.forward
     monkeypatch.setattr(
-        SupervisedObjective, "forward", lambda self, batch, at, labels: forward(self, batch, at, 0 * labels)
+        SupervisedMethod, "forward", lambda self, batch, at, labels: forward(self, batch, at, 0 * labels)
     )
     flags = ["--epochs", 3, "--batch-size", 8, "--report.perturbations", "fog"]
     printed = run_cli("finetune", "--data", labelled, "--encoder", finished.folder, "--out", tmp_path, *flags)

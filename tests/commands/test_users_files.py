@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from contrastive import UserError
-from contrastive.evaluation.streaming import Stream
 from contrastive.files import Output
+from contrastive.probing.streaming import Stream
 from contrastive.run import Run
 
 FOG = ["--perturbations", "fog"]

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from contrastive import UserError
-from contrastive.data.images import find_every_image, find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_every_image, find_images
 
 LATIN = os.fsdecode(b"caf\xe9")
 any_bytes = pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse names that are not Unicode")

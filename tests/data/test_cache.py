@@ -10,8 +10,9 @@ from PIL import Image
 
 from contrastive import UserError
 from contrastive.data import decode as decoding
-from contrastive.data.images import find_images, load_images
-from contrastive.scaling import Scaling
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
+from contrastive.data.scaling import Scaling
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,8 @@ import tifffile
 from PIL import Image
 
 from contrastive.data.decode import MAX_PIXELS, UnreadableError, decode
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
 
 COLOURS = np.array([[[1, 0, 0], [0, 0.5, 0]], [[0, 0, 0.25], [0.75, 0.75, 0.75]]]).repeat(8, 0).repeat(8, 1)
 

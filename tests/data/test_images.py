@@ -11,7 +11,9 @@ from PIL import Image
 
 from contrastive import PretrainConfig, UserError
 from contrastive.data.decode import decode
-from contrastive.data.images import NO_LABEL, find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.manifest import NO_LABEL
+from contrastive.data.readers.find import find_images
 
 
 def everything(folder, size=32):
@@ -98,7 +100,7 @@ def test_cifar_by_name_through_torchvision(name, kind, tmp_path, monkeypatch):
     (folder / spec.meta["filename"]).write_bytes(pickle.dumps({spec.meta["key"]: ["plane", "car"]}))
     images = load_images(find_images(PretrainConfig(data=name).data), 32)
     assert [images.classes[label] for label in images.labels[-2:]] == ["car", "plane"]
-    assert images.parts.tolist() == ["train"] * 2 * len(spec.train_list) + ["test"] * 2
+    assert images.source_splits.tolist() == ["train"] * 2 * len(spec.train_list) + ["test"] * 2
     assert (images.read(np.arange(2)).flatten(1).numpy() == pixels).all()
 
 
@@ -120,7 +122,7 @@ def test_stl10_by_name_includes_its_unlabelled_images(tmp_path, monkeypatch):
 
 def test_the_demo_is_mostly_unlabelled_and_keeps_test_digits_apart():
     images = load_images(find_images(None), 32)
-    assert (images.labels == NO_LABEL).sum() == 8000 and (images.parts == "test").sum() == 500
+    assert (images.labels == NO_LABEL).sum() == 8000 and (images.source_splits == "test").sum() == 500
     digits = [name.split("/")[2] for name in images.names if not name.startswith("unlabelled")]
     assert len(set(digits)) == len(digits) == 700
 

@@ -11,9 +11,10 @@ from PIL import Image, ImageDraw
 
 import contrastive
 from contrastive import UserError
-from contrastive.data.images import find_images, load_images
+from contrastive.data.images import load_images
+from contrastive.data.readers.find import find_images
+from contrastive.data.scaling import Scaling
 from contrastive.run import Run
-from contrastive.scaling import Scaling
 
 GRAIN = np.random.default_rng(0).random((8, 32, 32))
 
@@ -74,7 +75,7 @@ def thermal(tmp_path_factory):
 
 
 def test_the_run_s_scale_is_applied_to_a_single_image_and_exported(thermal, tmp_path, run_cli):
-    black, white = Run(thermal / "run").architecture().scaling.integer
+    black, white = Run(thermal / "run").architecture().input.scaling.integer
     assert 51190 <= black <= 51201 and 51348 <= white <= 51360
     file = thermal / "data/test/cool/16.png"
     run_cli(
@@ -101,14 +102,14 @@ def test_test_images_have_no_say_in_the_scale(thermal, tmp_path, run_cli):
     for file in data.glob("test/*/*"):
         Image.fromarray(np.asarray(Image.open(file)) + 100).save(file)
     run_cli("probe", "--encoder", "small", "--data", data, "--out", tmp_path / "run")
-    assert Run(tmp_path / "run").architecture().scaling == Run(thermal / "run").architecture().scaling
+    assert Run(tmp_path / "run").architecture().input.scaling == Run(thermal / "run").architecture().input.scaling
 
 
 def test_values_of_another_scale_are_refused_by_the_model_and_measured_anew_for_learning(thermal, tmp_path, refusal):
     through_files(tmp_path / "other", (4095 * GRAIN).astype(np.uint16))
     line = refusal("predict", "--model", thermal / "run", "--data", tmp_path / "other", "--out", tmp_path / "a.csv")
     assert "was trained on values from 51" in line
-    assert Run(thermal / "run").architecture().scaling.fitted(np.array([[0, 0, 4000]])).integer == (0, 4095)
+    assert Run(thermal / "run").architecture().input.scaling.fitted(np.array([[0, 0, 4000]])).integer == (0, 4095)
 
 
 def test_white_icons_on_nothing_stay_visible_and_dark_ones_lie_on_white(tmp_path):
@@ -119,7 +120,7 @@ def test_white_icons_on_nothing_stay_visible_and_dark_ones_lie_on_white(tmp_path
         icon.save(tmp_path / f"{number}.png")
     images = load_images(find_images(tmp_path), 32)
     assert images.read(np.arange(3))[:, 0, [20, 31], [5, 31]].tolist() == [[255, 0], [0, 0], [255, 255]]
-    assert len(set(images.identities)) == 3
+    assert len(set(images.content_hashes)) == 3
 
 
 def test_a_class_that_cannot_be_read_stops_the_command(tmp_path, write_classes):

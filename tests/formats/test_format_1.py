@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import contrastive
-from contrastive.arguments import parse
+from contrastive.config.parsing import parse
 from contrastive.run import Run
 
 TRAINING = "--encoder test_efficientnet --model.attention false --image-size 32 --epochs 2 --batch-size 6"
@@ -43,7 +43,7 @@ def _in_a_copy(archive, tmp_path, monkeypatch):
 
 def rows(file):
     with Path(file).open() as table:
-        return [(path, label, *map(float, numbers)) for path, label, *numbers in list(csv.reader(table))[1:]]
+        return [(path, label, *map(float, indices)) for path, label, *indices in list(csv.reader(table))[1:]]
 
 
 @pytest.mark.parametrize(("name", "data"), CLASSIFIERS.items())

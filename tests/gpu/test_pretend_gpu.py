@@ -11,6 +11,7 @@ COMMANDS = [
     f"pretrain {TRAINING} --out momentum --twin.weights momentum --optimizer.name sgd --no-evaluate",
     f"finetune {TRAINING} --encoder pretrained --out finetuned --report.perturbations fog",
     "probe --encoder pretrained --data photos --task multi --head linear --out multi",
+    f"finetune {TRAINING} --encoder multi --task multi --out multi-tuned --no-evaluate",
     "robustness --model multi --perturbations fog occlusion fgsm",
     "dictionary --data photos --coding.atoms 32 --coding.width 256 --iterations 1 --out sparse",
     "probe --encoder sparse --data photos --out sparse",

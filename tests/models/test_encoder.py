@@ -3,7 +3,7 @@ import timm
 import torch
 
 import contrastive
-from contrastive.data.images import find_images
+from contrastive.config.defaults import default_image_size
 from contrastive.loading import EncoderSource
 from contrastive.models.attention import AttentionPooling, SelfAttention
 
@@ -44,12 +44,12 @@ def test_attention_pooling_is_a_softmax_weighted_sum():
     torch.testing.assert_close(pooling(positions)[0], expected)
 
 
-def test_hub_weights_keep_their_stem_size_and_features(monkeypatch, labelled):
+def test_hub_weights_keep_their_stem_size_and_features(monkeypatch):
     plain, asked = timm.create_model("resnet18.a1_in1k", num_classes=0).eval(), []
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **_: asked.append((name, pretrained)) or plain)
     source, images = EncoderSource("timm:resnet18.a1_in1k"), torch.rand(2, 3, 64, 64)
-    data = find_images(labelled), torch.device("cpu")
-    assert (source.default_size(*data), source.training_size(*data)) == (224, 128)
+    sizes = [default_image_size(32, torch.device("cpu"), source.trained_size(), trains) for trains in (False, True)]
+    assert sizes == [224, 128]
     mean, std = (torch.tensor(plain.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     expected = plain((images - mean) / std)
     torch.testing.assert_close(source.load(64)(images), expected, atol=1e-4, rtol=1e-4)

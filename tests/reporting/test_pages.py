@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from contrastive.data import layout
+from contrastive.data.readers import layout
 from contrastive.reporting import charts
 
 SCRIPT = "<script>alert(1)</script>"
@@ -61,6 +61,9 @@ def test_a_class_named_like_a_script_stays_text(finished, tmp_path, run_cli):
 
 def test_charts_cope_with_one_point_and_with_many():
     one, many = [{"step": 5, "loss": 0.0}], [{"step": step, "loss": 1.0} for step in range(5000)]
-    lines = charts.training_chart("", "loss", [[one, one], [many]]).lines
-    assert [(color, len(line.split())) for color, line in lines] == [(0, 1), (0, 1), (1, 300)]
-    assert charts.training_chart("", "spread", [[one]]) is None
+    (chart,) = charts.training_charts([[one, one], [many]])
+    assert chart.title == "Loss" and [(color, len(points)) for color, points in chart.lines] == [
+        (0, 1),
+        (0, 1),
+        (1, 300),
+    ]

@@ -49,8 +49,8 @@ for netrc, environment, mode in json.loads(sys.argv[1]):
     os.environ.pop("WANDB_MODE", None)
     os.environ |= environment
     modes, said = [], []
-    with Tracker(WandbConfig(mode=mode), Path(), {}, said.append) as tracker:
-        tracker.log_metrics({"step": 1})
+    with (tracker := Tracker(WandbConfig(mode=mode), said.append)).open(Path(), {}):
+        tracker.log("train", dict, {"step": 1})
     outcomes.append([modes, said])
 print(json.dumps(outcomes))
 """
@@ -115,8 +115,8 @@ def test_an_outage_that_begins_during_a_run_does_not_hold_it_up(tmp_path):
 
     program = (
         "from pathlib import Path; from contrastive.reporting import tracking; tracking._FINISH_SECONDS = 2\n"
-        "with tracking.Tracker(tracking.WandbConfig(mode='online'), Path(), {}, print) as tracker:\n"
-        "    tracker.log_metrics({'step': 1})"
+        "with (tracker := tracking.Tracker(tracking.WandbConfig(mode='online'), print)).open(Path(), {}):\n"
+        "    tracker.log('train', dict, {'step': 1})"
     )
     with serving(answer) as address:
         environment = os.environ | {"WANDB_BASE_URL": address, "WANDB_API_KEY": "0" * 40, "WANDB_MODE": "online"}

@@ -10,13 +10,14 @@ from torch._inductor import config as inductor_config
 
 import contrastive
 from contrastive import hardware
-from contrastive.commands import training_run
+from contrastive.config.augment import AugmentConfig
+from contrastive.config.defaults import resolve_augment, resolve_optimizer, resolve_training
+from contrastive.config.training import OptimizerConfig
+from contrastive.methods.supervised import SupervisedMethod
+from contrastive.probing.tasks.single_label import SingleLabel
 from contrastive.run import Run
 from contrastive.training.clock import Length
 from contrastive.training.loop import Trainer
-from contrastive.training.optimizers import OptimizerConfig
-from contrastive.training.supervised import SupervisedObjective
-from contrastive.training.views import AugmentConfig
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ def test_the_schedule_spans_the_time_that_compiling_leaves(labelled, tmp_path, r
     monkeypatch.setattr("contrastive.training.clock.time", type(time)("time"))
     monkeypatch.setattr("contrastive.training.clock.time.monotonic", lambda: now[0], raising=False)
     monkeypatch.setattr(hardware, "compile_failure", lambda _: None)
-    monkeypatch.setattr("contrastive.training.objective.Objective.compile_parts", lambda _: now.insert(0, now[0] + 2))
+    monkeypatch.setattr("contrastive.methods.method.Method.compile_parts", lambda _: now.insert(0, now[0] + 2))
     monkeypatch.setattr(Trainer, "take_step", step_of_one_second)
     run_cli(*words("pretrain", labelled, tmp_path, "--minutes", 0.1, "--compile"))
     assert seen == [0, 0.25, 0.5, 0.75]
@@ -86,8 +87,9 @@ def test_a_later_run_is_compiled_like_the_first(graphs, labelled, tmp_path, run_
 
 
 def test_without_a_compiler_the_default_goes_on_and_the_flag_stops(labelled, tmp_path, run_cli, refusal, monkeypatch):
-    with_defaults = training_run.with_defaults
-    monkeypatch.setattr(training_run, "with_defaults", lambda *given: replace(with_defaults(*given), compile=True))
+    monkeypatch.setattr(
+        "contrastive.pipeline.prepare.resolve_training", lambda *given: replace(resolve_training(*given), compile=True)
+    )
     with inductor_config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),), "fx_graph_cache": False}):
         assert "Not compiling" in run_cli(*words("pretrain", labelled, tmp_path / "default", "--epochs", 1))
         assert "add --no-compile" in refusal(*words("pretrain", labelled, tmp_path / "asked", "--compile"))
@@ -96,8 +98,9 @@ def test_without_a_compiler_the_default_goes_on_and_the_flag_stops(labelled, tmp
 
 def test_both_optimisers_share_one_update_of_the_loss_scale(accelerator):
     accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=2)
-    objective = SupervisedObjective(contrastive.load_encoder("small", 16), AugmentConfig(), 2, 0)
-    trainer, head = Trainer(objective, OptimizerConfig(), accelerator, seed=0), objective.branch.head
+    augment, task = resolve_augment(AugmentConfig(), 16), SingleLabel(["a", "b"])
+    method = SupervisedMethod(contrastive.load_encoder("small", 16), augment, task, 0)
+    trainer, head = Trainer(method, resolve_optimizer(OptimizerConfig()), accelerator, seed=0), method.branch.head
     batch, labels = torch.randint(256, (4, 3, 16, 16), dtype=torch.uint8), torch.tensor([0, 0, 0, 1])
     scaled = []
     head.bias.register_hook(lambda gradient: scaled.append(gradient.clone()))

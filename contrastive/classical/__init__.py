@@ -1,1 +1,0 @@
-"""Features that need no back-propagation: sparse coding, and keypoint matching."""

@@ -1,0 +1,1 @@
+"""The ways to list images and their labels. Each ends in a `Source`."""

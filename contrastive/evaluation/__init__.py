@@ -1,1 +1,0 @@
-"""Features, probes, metrics and robustness. Everything here returns results and prints nothing."""

@@ -1,0 +1,1 @@
+"""Maps of images' features in a few dimensions."""

@@ -1,0 +1,1 @@
+"""Keypoint matching between two images."""

@@ -1,0 +1,127 @@
+"""What `prepare` hands to the later stages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from contrastive import hardware
+from contrastive.config.fields import as_plain
+from contrastive.config.probe import ProbeConfig
+from contrastive.config.training import TrainingConfig
+from contrastive.data.images import ImageSet
+from contrastive.data.splits import History, Splits
+from contrastive.loading import EncoderSource
+from contrastive.models.conv_encoder import ConvEncoder
+from contrastive.models.encoder import Encoder
+from contrastive.pipeline import resume
+from contrastive.pipeline.inputs import list_duplicates
+from contrastive.pipeline.runtime import Runtime
+from contrastive.probing.fitting import Head
+from contrastive.probing.tasks import class_counts
+from contrastive.probing.tasks.task import ProbeResult, Task
+from contrastive.reporting.wording import counted, shortened
+from contrastive.robustness_eval.metrics import RobustnessResult
+from contrastive.run import Provenance, Run
+
+
+@dataclass(frozen=True)
+class Job[C: TrainingConfig | ProbeConfig]:
+    """Settings that are resolved, inputs that are checked, and a run folder that is still to be opened.
+
+    Attributes:
+        encoder: The starting weights, which no stage changes, and `origin` where they came from.
+        head, probe_views: How a probe is fitted.
+    """
+
+    config: C
+    runtime: Runtime
+    run: Run
+    images: ImageSet
+    splits: Splits
+    task: Task
+    origin: EncoderSource
+    encoder: Encoder
+    head: Head
+    probe_views: int | None
+
+    @property
+    def has_labels(self) -> bool:
+        return len(self.splits.train) > 0
+
+    @contextmanager
+    def open_run(self) -> Iterator[Run]:
+        """Lock the run folder, record what the run is, and log to W&B for the length of the block."""
+        with self.runtime.lock_run(self.run):
+            self.runtime.on_main(self.begin)
+            list_duplicates(self.runtime, self.run, self.images, self.splits)
+            with self.runtime.tracker.open(self.run.folder, as_plain(self.config)):
+                yield self.run
+
+    def begin(self) -> None:
+        """Give the run a copy of the encoder or, in the encoder's own folder, make room for a new head."""
+        run, provenance, in_place = self.run, self.origin.provenance(), self.origin.is_run(self.run)
+        run.clear(self.config.overwrite, head_only=in_place)
+        if in_place:
+            run.save_config(as_plain(self.config), of_later_probe=True)
+            run.describe_encoder(self.encoder.architecture, provenance.augmentations)
+            return
+        run.begin(as_plain(self.config), self.encoder.architecture, provenance)
+        run.save_encoder(self.encoder)
+        for row in self.origin.run.metrics() if self.origin.run else []:
+            run.log(row)
+
+
+@dataclass(frozen=True)
+class TrainingJob[C: TrainingConfig](Job[C]):
+    """A job that trains on the images `indices`, with their `targets` if it is supervised."""
+
+    encoder: ConvEncoder
+    indices: np.ndarray
+    targets: np.ndarray | None
+
+    def begin(self) -> None:
+        """Start the run folder, or make sure that it holds the start of this very run."""
+        hashes, inherited = self.images.content_hashes, self.origin.provenance()
+        trained = hashes[self.indices]
+        history = History(
+            pretrained=np.union1d(inherited.history.pretrained, trained),
+            supervised=np.union1d(inherited.history.supervised, trained[:0] if self.targets is None else trained),
+            held_out=hashes[self.splits.test],
+        )
+        if resume.run_to_resume(self.config):
+            resume.check_same_run(self.run, self.config, history, resume.label_digest(trained, self.targets))
+        else:
+            augmentations = sorted({*self.config.augment.in_use(), *(inherited.augmentations or [])})
+            self.run.clear(self.config.overwrite)
+            self.run.begin(as_plain(self.config), self.encoder.architecture, Provenance(augmentations, history))
+        self.runtime.say(*self._choices())
+
+    def _choices(self) -> list[str]:
+        config, images, splits = self.config, self.images, self.splits
+        counts = class_counts(images.targets[splits.train], images.classes)
+        labels = "none (a classifier needs two classes or more)" if images.classes else "none"
+        if counts:
+            labels = f"{len(splits.train):,} images in {len(counts)} {self.task.noun} ({shortened(list(counts))}); "
+            labels += f"{len(splits.test):,} more to test on"
+        if lonely := [name for name, count in counts.items() if count == 1]:
+            labels += f". Only one image to learn from for: {shortened(lonely)}"
+        length = counted(config.epochs, "epoch") if config.epochs else f"{config.minutes:g} min"
+        return [
+            f"Data: {images.name}, {len(self.indices):,} images to train on",
+            f"Labels: {labels}",
+            f"Training: {config.encoder} at {images.size} px (views {config.augment.view_size(images.size)} px), "
+            f"batch {config.batch_size}, {length}",
+            f"Hardware: {hardware.describe(self.runtime.accelerator)}",
+        ]
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """The run folder and, if the run was evaluated, its scores."""
+
+    folder: Path
+    probe: ProbeResult | None = None
+    robustness: RobustnessResult | None = None

@@ -1,0 +1,127 @@
+"""The first stage: find and check all inputs and resolve the settings, so that no mistake shows only after training."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from contrastive import hardware
+from contrastive.config.defaults import (
+    default_encoder,
+    default_image_size,
+    default_probe_views,
+    resolve_augment,
+    resolve_data,
+    resolve_training,
+)
+from contrastive.config.probe import GraphConfig, HeadKind, ProbeConfig
+from contrastive.config.training import FinetuneConfig, TrainingConfig
+from contrastive.data.decode import native_size
+from contrastive.data.manifest import Manifest
+from contrastive.data.readers.source import Source
+from contrastive.data.splits import Splits, finetuning_splits
+from contrastive.errors import UserError
+from contrastive.loading import EncoderSource
+from contrastive.models.conv_encoder import ConvEncoder
+from contrastive.pipeline import resume
+from contrastive.pipeline.inputs import encoder_for, find_source, load_and_split
+from contrastive.pipeline.job import Job, TrainingJob
+from contrastive.pipeline.runtime import Runtime
+from contrastive.pipeline.test_sets import select_test_sets
+from contrastive.probing.fitting import Head
+from contrastive.probing.tasks import task_for
+from contrastive.registry import build_head
+from contrastive.reporting.wording import shortened
+from contrastive.run import Run
+
+
+def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
+    runtime, source = Runtime(config.hardware, config.wandb), find_source(config)
+    origin = EncoderSource(config.encoder or default_encoder(runtime.device))
+    encoder = _trainable(runtime, config, origin, source)
+    history, resumed = origin.provenance().history, resume.run_to_resume(config)
+    format_1 = resumed.provenance().history if resumed and resumed.format() == 1 else None
+    if resumed:
+        encoder.set_input(scaling=resumed.architecture().input.scaling)
+    if format_1:  # Its split knew no near duplicates, so it cannot be drawn again.
+        history = replace(history, held_out=format_1.held_out)
+    images, splits = load_and_split(runtime, config, source, encoder.input, history)
+    encoder.set_input(scaling=images.decoded.scaling)
+
+    task, head, supervised = task_for(images, splits), Head(), isinstance(config, FinetuneConfig)
+    reports, views = config.evaluate and len(splits.train) > 0, getattr(config, "probe_views", None)
+    if reports or supervised:
+        head = _checked_head(runtime, images, splits, getattr(config, "head", None) or "linear", GraphConfig())
+    if isinstance(config, FinetuneConfig):
+        splits = finetuning_splits(images, splits, config.label_count, config.validate, config.split_seed)
+        views = default_probe_views(None, origin.gains_from_views())
+    if reports:
+        planned = history.after_fitting(images, splits)
+        select_test_sets(runtime, config.report, source, task, encoder.input, planned, lambda: images)
+    indices = splits.train if supervised else splits.pretrain
+    indices = resume.format_1_images(images, splits, format_1, supervised) if format_1 else indices
+    targets = task.targets(images, indices) if supervised else None
+
+    size, from_hub = encoder.image_size, encoder.architecture.from_hub
+    resolved = resolve_training(resolve_data(config, source.origin), len(indices), size, from_hub, runtime.accelerator)
+    compiles = bool(resolved.compile) and _can_compile(runtime, required=bool(config.compile))
+    run = runtime.choose_run(config.out, source.name)
+    if origin.is_run(run):
+        raise UserError(f"{run.folder} is the encoder to start from; choose another --out")
+    resolved = replace(resolved, out=run.folder, encoder=Path(origin.name), compile=compiles)
+    return TrainingJob(resolved, runtime, run, images, splits, task, origin, encoder, head, views, indices, targets)
+
+
+def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
+    runtime, origin = Runtime(config.hardware, config.wandb), EncoderSource(config.encoder)
+    encoder, source = encoder_for(runtime, origin, find_source(config), config.image_size, config.seed)
+    if config.out and origin.is_run(Run(config.out)) and encoder.image_size != origin.trained_size():
+        raise UserError("a probe at another --image-size needs an --out of its own")
+    images, splits = load_and_split(runtime, config, source, encoder.input, origin.provenance().history)
+    encoder.set_input(scaling=images.decoded.scaling)
+    task = task_for(images, splits)
+    head = _checked_head(runtime, images, splits, config.head or "linear", config.graph)
+    run = runtime.choose_run(config.out, f"{source.name}-probe")
+    resolved = replace(
+        resolve_data(config, source.origin),
+        out=run.folder,
+        image_size=encoder.image_size,
+        head=head.kind,
+        views=default_probe_views(config.views, origin.gains_from_views()),
+        augment=resolve_augment(config.augment, encoder.image_size, encoder.architecture.from_hub),
+    )
+    return Job(resolved, runtime, run, images, splits, task, origin, encoder, head, resolved.views)
+
+
+def _trainable(runtime: Runtime, config: TrainingConfig, origin: EncoderSource, source: Source) -> ConvEncoder:
+    size = config.image_size or default_image_size(
+        native_size(source), runtime.device, origin.trained_size(), trains_hub=origin.from_hub
+    )
+    encoder = origin.load(size, config.seed, config.model.attention, config.model.pooling)
+    if not isinstance(encoder, ConvEncoder):
+        kind = encoder.architecture.backbone
+        raise UserError(f"{origin.name} is a {kind} encoder, which cannot be trained further; use probe")
+    return encoder
+
+
+def _checked_head(runtime: Runtime, images: Manifest, splits: Splits, kind: HeadKind, graph: GraphConfig) -> Head:
+    """The head to fit, once the labels are known to allow one."""
+    if not len(splits.train):
+        raise UserError(f"{images.name} has no labels to learn: it needs labelled images of two classes or more")
+    if not len(splits.test):
+        few = "a class needs two different images, or groups"
+        cause = "all are copies of training images" if len(splits.left_out) else few
+        raise UserError(f"{images.name} leaves no test images: {cause}")
+    if kind == "linear" and graph != GraphConfig():
+        runtime.say("The graph settings apply only to --head gat or gcn")
+    task = task_for(images, splits)
+    runtime.say(*(f"{why}: {shortened(labels)}" for why, labels in task.check(images, splits, kind).items() if labels))
+    head = runtime.on_main(lambda: build_head(kind, task.classes, graph))
+    runtime.say(*head.notes)
+    return head
+
+
+def _can_compile(runtime: Runtime, required: bool) -> bool:
+    if cause := hardware.compile_failure(runtime.accelerator):
+        if required:
+            raise UserError(f"cannot compile here, so add --no-compile: {cause}")
+        runtime.say(f"Not compiling, which would be faster: {cause}")
+    return not cause

@@ -1,0 +1,102 @@
+"""The third stage: fit a classifier on a frozen encoder, and store it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from contrastive.config.defaults import default_probe_views
+from contrastive.methods.views import probe_views
+from contrastive.models.classifier import Classifier
+from contrastive.models.encoder import Encoder
+from contrastive.pipeline.job import Job
+from contrastive.probing.fitting import Fit
+from contrastive.probing.probe import Probe
+from contrastive.probing.statistics import paired_gain
+from contrastive.probing.tasks.task import ProbeResult
+from contrastive.reporting.tracking import probe_summary
+from contrastive.run import Run
+
+_LABEL_SHARES = (0.01, 0.1)
+
+
+class Probed(NamedTuple):
+    """A classifier, its scores, and its score on each test image."""
+
+    classifier: Classifier
+    result: ProbeResult
+    per_image_score: np.ndarray
+
+
+class Start(NamedTuple):
+    """The probe on the weights that training began with, which shows what training gained.
+
+    Attributes:
+        with_views: If only the trained encoder's probe gets augmented views by default, one that gets them too. It
+            is the one to beat on perturbed images, or the gain from the views would be credited to training.
+    """
+
+    probed: Probed
+    with_views: Classifier | None = None
+
+
+def fit_probe(job: Job, run: Run, encoder: Encoder, start: Start | None = None) -> tuple[Classifier, ProbeResult]:
+    probe = with_views(job, encode(job, encoder, "Probing"))
+    fit = probe.fit(job.config.seed)
+    stored = store(job, run, scored(probe, fit, _LABEL_SHARES), start, fitted_on_views=job.probe_views != 0)
+    if job.runtime.is_main and (artifacts := job.head.artifacts(fit.network)):
+        job.runtime.say(f"Label graph: {run.save_label_graph(*artifacts)}")
+    return stored
+
+
+def probe_start(job: Job) -> Start:
+    """What `probe` would give for the starting weights."""
+    probe, seed = encode(job, job.encoder, "Probing the starting weights"), job.config.seed
+    by_default = default_probe_views(job.probe_views, job.origin.gains_from_views())
+    plain = scored(probe, probe.fit(seed)) if by_default != job.probe_views else None
+    augmented = scored(probe, with_views(job, probe).fit(seed))
+    return Start(plain, augmented.classifier) if plain else Start(augmented)
+
+
+def encode(job: Job, encoder: Encoder, title: str, neighbours: int | None = None) -> Probe:
+    with job.runtime.progress(title) as advance:
+        return Probe(encoder, job.images, job.splits, job.task, job.runtime.accelerator, job.head, advance, neighbours)
+
+
+def with_views(job: Job, probe: Probe) -> Probe:
+    with job.runtime.progress("Encoding views") as advance:
+        probe.add_views(probe_views(job.config.augment), job.probe_views, advance)
+    return probe
+
+
+def scored(probe: Probe, fit: Fit, label_shares: Sequence[float] = ()) -> Probed:
+    classifier = Classifier(probe.encoder, fit.layer, probe.task.classes, fit.thresholds)
+    return Probed(classifier, probe.result(fit, label_shares), probe.per_image_score(fit.layer, probe.splits.test))
+
+
+def store(
+    job: Job, run: Run, probed: Probed, start: Start | None, fitted_on_views: bool
+) -> tuple[Classifier, ProbeResult]:
+    """Store a head with its scores and the images behind it, and show the scores."""
+    history, key = run.provenance().history, job.task.key
+    figures: dict[str, Any] = {
+        "test_images_pretrained_on": int(job.images.with_hashes(history.pretrained)[job.splits.test].sum())
+    }
+    if start:
+        before = start.probed.per_image_score
+        figures["starting_weights"] = job.origin.describe()
+        figures[f"starting_{key}"] = float(before.mean())
+        figures[f"untrained_{key}"] = float(before.mean()) if job.origin.untrained else None
+        figures["gain_over_start"] = paired_gain(probed.per_image_score, before)
+    result = replace(probed.result, **figures)
+    augmentations = [name for name in job.config.augment.in_use() if fitted_on_views and name != "crop"]
+
+    def save() -> None:
+        run.save_history(history.after_fitting(job.images, job.splits))
+        run.save_head(probed.classifier, asdict(result), augmentations)
+
+    job.runtime.on_main(save)
+    job.runtime.terminal.show_probe(result)
+    job.runtime.tracker.log("probe", probe_summary, result)
+    return probed.classifier, result

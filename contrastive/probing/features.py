@@ -1,0 +1,84 @@
+"""Running a frozen model over many images, shared among processes."""
+
+import copy
+from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import pairwise
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
+
+from contrastive.data.images import Augment, ImageSet
+from contrastive.hardware import seeded
+
+
+def frozen_copy[M: nn.Module](model: M, device: torch.device) -> M:
+    """A copy for inference, so that `model` cannot change. Batch norms are folded into the layers before them."""
+    frozen = copy.deepcopy(model).eval().requires_grad_(False).to(device)
+    for block in [module for module in frozen.modules() if type(module) is nn.Sequential]:
+        for (name, layer), (next_name, norm) in pairwise(list(block.named_children())):
+            fuse = _FUSIONS.get((type(layer), type(norm)))
+            if fuse and norm.running_mean is not None:
+                setattr(block, name, fuse(layer, norm))
+                setattr(block, next_name, nn.Identity())
+    return frozen
+
+
+_FUSIONS: dict[tuple[type, type], Callable] = {
+    (nn.Conv2d, nn.BatchNorm2d): fuse_conv_bn_eval,
+    (nn.Linear, nn.BatchNorm1d): fuse_linear_bn_eval,
+}
+
+
+def inference_batch(image_size: int, device: torch.device) -> int:
+    """Images to process at once: enough to fill a GPU, or few enough to stay in a CPU's cache."""
+    return max(8, (2**18 if device.type == "cpu" else 2**22) // image_size**2)
+
+
+def in_batches[T](
+    work: Callable[[np.ndarray], T],
+    count: int,
+    batch_size: int,
+    accelerator: Accelerator,
+    progress: Callable[[float], None] | None = None,
+) -> list[T]:
+    """The results of `work` on consecutive batches of the positions below `count`, in order, in every process.
+
+    Processes take whole batches in turn, so each position is done once, in the batch that one process would make.
+    """
+    firsts = range(0, count, batch_size)[accelerator.process_index :: accelerator.num_processes]
+    results = []
+    for done, first in enumerate(firsts, 1):
+        results.append((first, work(np.arange(first, min(first + batch_size, count)))))
+        if progress:
+            progress(done / len(firsts))
+    return [result for _, result in sorted(gather_object(results), key=lambda pair: pair[0])]
+
+
+def extract_features(
+    encoder: nn.Module,
+    images: ImageSet,
+    indices: np.ndarray,
+    accelerator: Accelerator,
+    progress: Callable[[float], None] | None = None,
+    augment: Augment | None = None,
+) -> Tensor:
+    """The features (len(numbers), width) of some images, on the CPU, in the number format that the encoder ran in.
+
+    With `augment`, they are those of a view of each image, drawn alike however many processes share the work.
+    """
+    device = accelerator.device
+    frozen = frozen_copy(encoder, device)
+
+    def encode(positions: np.ndarray) -> Tensor:
+        with seeded(int(positions[0])) if augment else nullcontext(), torch.autocast(device.type, enabled=False):
+            batch = images.inputs(indices[positions], device, augment)
+        return frozen(batch).cpu()
+
+    with torch.no_grad(), accelerator.autocast():
+        batches = in_batches(encode, len(indices), inference_batch(images.size, device), accelerator, progress)
+    return torch.cat(batches)

@@ -1,0 +1,129 @@
+"""The probe: a head on frozen features, and its scores on the test images."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from contrastive.data.images import ImageSet
+from contrastive.data.splits import Splits, folds, label_budget, validation_share
+from contrastive.hardware import on_main
+from contrastive.models.encoder import Encoder
+from contrastive.probing.features import extract_features
+from contrastive.probing.fitting import Fit, Head, Rows
+from contrastive.probing.knn import knn_accuracy
+from contrastive.probing.statistics import interval
+from contrastive.probing.tasks.task import ProbeResult, Task
+
+_USUAL_VIEWS = 20_000
+_LINEAR = Head()
+
+
+class Probe:
+    """The labelled images' features, computed once, to fit and score heads on. `encoder` is left as it is.
+
+    Args:
+        neighbours: If no head is to be fitted, encode only about this many training images, for the kNN score.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        images: ImageSet,
+        splits: Splits,
+        task: Task,
+        accelerator: Accelerator,
+        head: Head = _LINEAR,
+        progress: Callable[[float], None] | None = None,
+        neighbours: int | None = None,
+    ) -> None:
+        self.encoder, self.images, self.splits = encoder, images, splits
+        self.task, self.accelerator, self.head = task, accelerator, head
+        self.widths = sorted({encoder.map_width, encoder.width})
+        self.known = label_budget(images, splits.train, neighbours) if neighbours else splits.train
+        self.with_copies = np.union1d(splits.test, splits.left_out) if splits.given and len(splits.left_out) else None
+        tested = splits.test if self.with_copies is None else self.with_copies
+        self.indices = np.unique(np.concatenate([self.known, splits.validation, tested]))
+        self.features = extract_features(encoder, images, self.indices, accelerator, progress)
+        self.clean = len(self.indices)
+
+    def add_views(
+        self, augment: nn.Module, count: int | None = None, progress: Callable[[float], None] | None = None
+    ) -> None:
+        """Give every later fit `count` augmented views of each of its images as well; by default one, up to a limit."""
+        if count == 0:
+            return
+        indices = np.random.default_rng(0).permutation(np.tile(self.splits.train, count or 1))  # Mixes the occluders.
+        indices, augment = indices if count else indices[:_USUAL_VIEWS], augment.to(self.accelerator.device)
+        views = extract_features(self.encoder, self.images, indices, self.accelerator, progress, augment)
+        self.indices, self.features = np.concatenate([self.indices, indices]), torch.cat([self.features, views])
+
+    def fit(self, seed: int = 0) -> Fit:
+        """A calibrated head for all training images."""
+        train, validation = self.splits.train, self.splits.validation
+        count = min(max(2400 // len(train), 5), 20)  # With few labels, a fit without a fifth of them is much worse.
+        return self._fit(train, validation, self.widths, seed, folds(self.images, self.indices, count))
+
+    def fit_pooled(self, seed: int = 0) -> Fit:
+        """A head on the features that training acts on, which was fitted on no validation image."""
+        train, validation = self.splits.train, self.splits.validation
+        return self._fit(np.setdiff1d(train, validation), validation, [self.encoder.map_width], seed)
+
+    def with_few_labels(self, count: int) -> tuple[int, float]:
+        """How many images a budget of `count` labels comes to, validation included, and the test score with them."""
+        train = label_budget(self.images, self.splits.train, count)
+        fit = self._fit(train, validation_share(self.images, train), self.widths)
+        return len(train), self.score(fit.layer, self.splits.test)
+
+    def logits(self, layer: nn.Linear, indices: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The logits and the targets of some clean images."""
+        features, targets = self._clean_rows(indices)
+        return layer(features.float()), targets
+
+    def per_image_score(self, layer: nn.Linear, indices: np.ndarray) -> np.ndarray:
+        return self.task.per_image_score(*self.logits(layer, indices))
+
+    def score(self, layer: nn.Linear, indices: np.ndarray) -> float:
+        return float(self.per_image_score(layer, indices).mean())
+
+    def knn_accuracy(self) -> float:
+        known, test = (self._clean_rows(part, self.encoder.map_width) for part in (self.known, self.splits.test))
+        rows = (each.to(self.accelerator.device) for each in (*known, *test))
+        return on_main(self.accelerator, lambda: knn_accuracy(*rows))
+
+    def result(self, fit: Fit, label_shares: Sequence[float] = ()) -> ProbeResult:
+        """All scores on the test images; for one class an image, also with only `label_shares` of the labels."""
+        splits, key, scores = self.splits, self.task.key, self.per_image_score(fit.layer, self.splits.test)
+        shared = {
+            key: float(scores.mean()),
+            f"{key}_interval": interval(scores),
+            f"{key}_with_copies": None if self.with_copies is None else self.score(fit.layer, self.with_copies),
+            f"validation_{key}": fit.validation_score,
+            "classes": self.task.classes,
+            "train_images": len(splits.train),
+            "validation_images": len(splits.validation),
+            "test_images": len(splits.test),
+            "penalty": fit.penalty,
+            "test_copies_dropped": len(splits.left_out),
+        }
+        return self.task.result(self, fit, label_shares, **shared)
+
+    def _fit(
+        self, train: np.ndarray, validation: np.ndarray, widths: list[int], seed: int = 0, fold: Any = None
+    ) -> Fit:
+        def work() -> Fit:
+            on_device = partial(torch.as_tensor, device=self.accelerator.device)
+            features, targets = on_device(self.features), on_device(self.task.targets(self.images, self.indices))
+            masks = on_device(np.isin(self.indices, train)), on_device(np.isin(self.indices, validation))
+            rows = Rows(features, targets, *masks, widths, self.clean, None if fold is None else on_device(fold))
+            return self.task.fit(rows, self.head, seed)
+
+        return on_main(self.accelerator, work)
+
+    def _clean_rows(self, indices: np.ndarray, width: int | None = None) -> tuple[Tensor, Tensor]:
+        features = self.features[np.searchsorted(self.indices[: self.clean], indices), :width]
+        return features, torch.as_tensor(self.task.targets(self.images, indices))

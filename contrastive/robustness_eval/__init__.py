@@ -1,0 +1,1 @@
+"""Scoring a classifier on perturbed images. The name `contrastive.robustness` belongs to the command."""

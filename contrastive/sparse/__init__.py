@@ -1,0 +1,1 @@
+"""An encoder that is learnt by sparse coding, with no back-propagation."""
