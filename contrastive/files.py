@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import numpy as np
 
 from contrastive.errors import UserError
 
@@ -70,6 +72,10 @@ class Output:
         with self.open() as file:
             file.write(content.encode(errors="replace") if isinstance(content, str) else content)
 
+    def write_arrays(self, arrays: dict[str, Any], compressed: bool = False) -> None:
+        with self.open() as file:
+            (np.savez_compressed if compressed else np.savez)(file, allow_pickle=False, **arrays)
+
     def _may_replace(self) -> bool:
         return self.overwrite or has_signature(self.path, self.signature)
 
@@ -78,6 +84,11 @@ def delete_unfinished(path: Path) -> None:
     """Delete what killed commands left of their attempts to write `path`. The caller holds its folder's lock."""
     for leftover in path.parent.glob(f".{path.name}.*unfinished"):
         leftover.unlink()
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with reading(path), path.open("rb") as file, np.load(file) as arrays:
+        return dict(arrays)
 
 
 @contextmanager

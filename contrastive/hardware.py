@@ -16,6 +16,7 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list, gather_object
 
 from contrastive.config.runtime import HardwareConfig
+from contrastive.console import CONSOLE
 from contrastive.errors import UserError
 
 _LONGEST_WAIT = timedelta(days=1)
@@ -29,6 +30,7 @@ def start(config: HardwareConfig) -> Accelerator:
         os.environ["ACCELERATE_USE_CPU"] = "true"  # Without it, each rank would train alone, as the main process.
     on_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
     device = PartialState(cpu=on_cpu, timeout=_LONGEST_WAIT).device
+    CONSOLE.quiet = not is_main_process()
     atexit.register(PartialState().destroy_process_group)
     torch.set_num_threads(config.threads or default_threads())
     _keep_freed_memory()
@@ -80,10 +82,14 @@ def free_memory(device: torch.device) -> int:
     return psutil.virtual_memory().available // _local_processes()
 
 
-def on_main[T](accelerator: Accelerator, work: Callable[[], T]) -> T:
+def is_main_process() -> bool:
+    return PartialState().is_main_process
+
+
+def on_main[T](work: Callable[[], T]) -> T:
     """Do `work` in the main process and give its result, or its UserError, to all."""
     outcome: list = [None]
-    if accelerator.is_main_process:
+    if is_main_process():
         try:
             outcome[0] = work()
         except UserError as error:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from contrastive.errors import UserError
-from contrastive.files import Output, Signature, has_signature, reading
+from contrastive.files import Output, Signature, has_signature, read_arrays, reading
 
 _SUMMARY = "robustness.json"
 _PREDICTIONS = "predictions.npz"
@@ -38,9 +38,7 @@ class Report:
             return json.loads((self.folder / _SUMMARY).read_bytes())
 
     def predictions(self) -> dict[str, np.ndarray]:
-        path = self.folder / _PREDICTIONS
-        with reading(path), path.open("rb") as file, np.load(file) as arrays:
-            return dict(arrays)
+        return read_arrays(self.folder / _PREDICTIONS)
 
     def place_for(self, key: str, title: str) -> Report:
         """This folder, unless another report or the user's files are in the way: then a folder of its own below it."""
@@ -65,8 +63,7 @@ class Report:
                     folder.rmdir()
 
     def save(self, summary: dict[str, Any], predictions: dict[str, Any], page: str) -> None:
-        with self._files[_PREDICTIONS].open() as file:
-            np.savez_compressed(file, **predictions)
+        self._files[_PREDICTIONS].write_arrays(predictions, compressed=True)
         self._files[_PAGE].write(page)
         self._files[_SUMMARY].write(as_json(summary))
 

@@ -4,13 +4,12 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 import yaml
@@ -21,7 +20,8 @@ from contrastive.config.parsing import STORED_SETTINGS
 from contrastive.data.input_spec import InputSpec
 from contrastive.data.splits import History
 from contrastive.errors import UserError
-from contrastive.files import Output, Signature, delete_unfinished, reading, writing
+from contrastive.files import Output, Signature, delete_unfinished, read_arrays, reading, writing
+from contrastive.hardware import on_main
 from contrastive.models.classifier import Classifier, RootedLinear
 from contrastive.models.encoder import Architecture, Encoder
 from contrastive.registry import build_encoder
@@ -82,6 +82,19 @@ def checked_output(path: Path, overwrite: bool, signature: Signature = ()) -> Ou
     return output
 
 
+def choose_run(out: Path | None, title: str) -> Run:
+    """The folder `out`, or else a new one under `runs/`."""
+
+    def new_folder() -> Path:
+        for number in count(1):
+            with suppress(FileExistsError):
+                (folder := Path("runs", slug(title) + (f"-{number}" if number > 1 else ""))).mkdir(parents=True)
+                break
+        return folder
+
+    return Run(out or on_main(new_folder))
+
+
 class Run:
     """A folder with all that one run learnt and measured."""
 
@@ -92,18 +105,6 @@ class Run:
     @property
     def name(self) -> str:
         return self.folder.resolve().name
-
-    @classmethod
-    def fresh(cls, title: str) -> Run:
-        """A new folder under `runs/`."""
-        for number in count(1):
-            folder = Path("runs", slug(title) + (f"-{number}" if number > 1 else ""))
-            try:
-                folder.mkdir(parents=True)
-            except FileExistsError:
-                continue
-            break
-        return cls(folder)
 
     def exists(self) -> bool:
         return (self.folder / _DESCRIPTION).exists()
@@ -121,20 +122,20 @@ class Run:
         return (self.folder / _HEAD).exists()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Keep other commands from writing here. The system frees the lock if this process dies."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"{self.folder} is in use by another run") from None
-        try:
+
+        def acquire() -> None:
+            try:
+                held.enter_context(FileLock(self.folder / ".lock", blocking=False))
+            except Timeout:
+                raise UserError(f"{self.folder} is in use by another run") from None
             for name in _ALL:
                 delete_unfinished(self.folder / name)
+
+        with ExitStack() as held:
+            on_main(acquire)
             yield
-        finally:
-            lock.release()
 
     def clear(self, overwrite: bool, head_only: bool = False) -> None:
         """Make room for a new run, or for a new head. Files that are not a run's are never touched."""
@@ -186,16 +187,14 @@ class Run:
             return config
 
     def save_history(self, history: History) -> None:
-        with self._own(_HISTORY).open() as file:
-            np.savez(file, **asdict(history))
+        self._own(_HISTORY).write_arrays(asdict(history))
 
     def provenance(self, with_head: bool = False) -> Provenance:
-        stored, path = self._description(), self.folder / _HISTORY
+        stored = self._description()
         augmentations = stored["augmentations"]
         if with_head and augmentations is not None:
             augmentations = sorted({*augmentations, *stored["head_augmentations"]})
-        with reading(path), path.open("rb") as file, np.load(file) as arrays:
-            return Provenance(augmentations, History(**arrays))
+        return Provenance(augmentations, History(**read_arrays(self.folder / _HISTORY)))
 
     def save_encoder(self, encoder: Encoder) -> None:
         self._save_weights(_ENCODER, encoder)
@@ -234,8 +233,7 @@ class Run:
 
     def save_label_graph(self, arrays: dict[str, Any], picture: bytes) -> Path:
         """Store what a graph head was made from, and return where its picture is."""
-        with self._own(_GRAPH).open() as file:
-            np.savez(file, **arrays)
+        self._own(_GRAPH).write_arrays(arrays)
         self._own(_GRAPH_PICTURE).write(picture)
         return self.folder / _GRAPH_PICTURE
 

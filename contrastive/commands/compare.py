@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Annotated
 
 from contrastive.config.fields import UserPath, settings, with_suffix
+from contrastive.console import say
 from contrastive.reporting.pages import COMPARISON_SIGNATURE, comparison_page
-from contrastive.reporting.terminal import Terminal
+from contrastive.reporting.terminal import show_comparison
 from contrastive.robustness_eval.comparison import Comparison, compare_reports
 from contrastive.run import checked_output
 
@@ -31,7 +32,6 @@ def compare(config: CompareConfig) -> Comparison:
     page = checked_output(config.out, config.overwrite, COMPARISON_SIGNATURE)
     comparison = compare_reports(config.runs)
     page.write(comparison_page(comparison))
-    terminal = Terminal()
-    terminal.show_comparison(comparison)
-    terminal.say(f"Comparison: {config.out}")
+    show_comparison(comparison)
+    say(f"Comparison: {config.out}")
     return comparison

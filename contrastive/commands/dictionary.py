@@ -10,22 +10,23 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from contrastive import hardware
 from contrastive.config.data import SplitConfig
 from contrastive.config.defaults import default_image_size, resolve_data
 from contrastive.config.fields import Seed, UserPath, as_plain, settings
+from contrastive.console import progress_bar, say
 from contrastive.data.decode import native_size
 from contrastive.data.input_spec import InputSpec
 from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.data.splits import History
 from contrastive.errors import UserError
-from contrastive.hardware import seeded
+from contrastive.hardware import on_main, seeded
 from contrastive.models.encoder import Architecture
 from contrastive.pipeline.inputs import find_source, list_duplicates, load_and_split
-from contrastive.pipeline.runtime import Runtime
 from contrastive.probing.features import inference_batch
 from contrastive.registry import SPARSE
 from contrastive.reporting.wording import counted, probe_command
-from contrastive.run import Provenance
+from contrastive.run import Provenance, choose_run
 from contrastive.sparse.encoder import CodingConfig, SparseEncoder
 
 
@@ -52,10 +53,10 @@ class DictionaryConfig(SplitConfig):
 
 def dictionary(config: DictionaryConfig) -> Path:
     """Write a run folder with the encoder, and return it."""
-    runtime, source = Runtime(config.hardware), find_source(config)
-    size = config.image_size or default_image_size(native_size(source), runtime.device)
+    device, source = hardware.start(config.hardware).device, find_source(config)
+    size = config.image_size or default_image_size(native_size(source), device)
     spec = InputSpec(image_size=size, depth=config.depth)
-    images, splits = load_and_split(runtime, config, with_extra_channels(source, spec), spec, History())
+    images, splits = load_and_split(config, with_extra_channels(source, spec), spec, History())
     indices = np.random.default_rng(config.seed).permutation(splits.pretrain)[: config.images]
     if not len(indices):
         raise UserError(f"{images.name} has no training images")
@@ -64,24 +65,24 @@ def dictionary(config: DictionaryConfig) -> Path:
         backbone=SPARSE, input=spec, built_for=size, attention=False, coding=asdict(config.coding)
     )
     history = History(pretrained=np.unique(images.content_hashes[indices]), held_out=images.content_hashes[splits.test])
-    run = runtime.choose_run(config.out, f"{source.name}-dictionary")
+    run = choose_run(config.out, f"{source.name}-dictionary")
     resolved = replace(resolve_data(config, source.origin), out=run.folder, image_size=size)
 
     def batches(count: int) -> Iterator[Tensor]:
-        for part in np.array_split(indices[:count], ceil(count / inference_batch(size, runtime.device))):
-            yield images.inputs(part, runtime.device)
+        for part in np.array_split(indices[:count], ceil(count / inference_batch(size, device))):
+            yield images.inputs(part, device)
 
     def learn() -> None:
         run.clear(config.overwrite)
-        runtime.say(f"Data: {images.name}, {counted(len(indices), 'image')} to learn from, at {size} px")
-        with seeded(config.seed), runtime.progress("Learning") as advance:
-            encoder = SparseEncoder(architecture).to(runtime.device)
+        say(f"Data: {images.name}, {counted(len(indices), 'image')} to learn from, at {size} px")
+        with seeded(config.seed), progress_bar("Learning") as advance:
+            encoder = SparseEncoder(architecture).to(device)
             encoder.learn(batches, len(indices), config.iterations, advance)
         run.begin(as_plain(resolved), architecture, Provenance([], history))
         run.save_encoder(encoder)
 
-    with runtime.lock_run(run):
-        runtime.on_main(learn)
-        list_duplicates(runtime, run, images, splits)
-    runtime.say(f"Encoder: {run.folder}", "Next: " + probe_command(resolved, run.folder, len(splits.train) > 0))
+    with run.lock():
+        on_main(learn)
+        list_duplicates(run, images, splits)
+    say(f"Encoder: {run.folder}", "Next: " + probe_command(resolved, run.folder, len(splits.train) > 0))
     return run.folder

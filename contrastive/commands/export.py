@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Annotated
 
 from contrastive.config.fields import UserPath, settings, with_suffix
+from contrastive.console import say
 from contrastive.errors import UserError
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.models.export import to_onnx, to_safetensors
 from contrastive.probing.tasks import task_of
-from contrastive.reporting.terminal import Terminal
 from contrastive.run import Run, checked_output
 
 
@@ -37,5 +37,5 @@ def export(config: ExportConfig) -> Path:
     else:
         content, lines = to_onnx(encoder)
     file.write(content)
-    Terminal().say(*lines, *encoder.input.scaling.describe(), f"Exported: {out}")
+    say(*lines, *encoder.input.scaling.describe(), f"Exported: {out}")
     return out

@@ -1,6 +1,7 @@
 """Train an encoder and its classifier together on the labelled images, and report on their robustness."""
 
 from contrastive.config.training import FinetuneConfig
+from contrastive.console import say
 from contrastive.pipeline.finetune import start_finetuning, store_the_better, with_stored_validation
 from contrastive.pipeline.job import TrainingResult
 from contrastive.pipeline.prepare import prepare
@@ -13,7 +14,7 @@ def finetune(config: FinetuneConfig) -> TrainingResult:
     job = prepare(with_stored_validation(config))
     with job.open_run() as run:
         method, start = start_finetuning(job)
-        encoder = train(job, run, method, "Fine-tuning")
+        encoder = train(job, run, method)
         classifier, scores = store_the_better(job, run, encoder, method, start)
-        job.runtime.say(f"Classifier: {run.folder}")
+        say(f"Classifier: {run.folder}")
         return TrainingResult(run.folder, scores, report(job, run, classifier, start) if config.evaluate else None)

@@ -9,8 +9,8 @@ from pydantic import Field
 from contrastive import hardware
 from contrastive.config.fields import UserPath, settings
 from contrastive.config.runtime import HardwareConfig
+from contrastive.console import say
 from contrastive.matching.pairs import MatchResult, match_pair, read_homography
-from contrastive.reporting.terminal import Terminal
 from contrastive.run import checked_output
 
 
@@ -50,7 +50,7 @@ def match(config: MatchConfig) -> MatchResult:
     with drawing.open() as file:
         picture.save(file, "png", compress_level=1)
     table.write(json.dumps(asdict(result)) + "\n")
-    Terminal().say(
+    say(
         "Keypoints: {:,} in A, {:,} in B".format(*result.keypoints),
         _counted("Matches before verification", result.candidates, result.correct_candidates),
         _counted("Verified matches", result.matches, result.correct) if result.matches else "No match",

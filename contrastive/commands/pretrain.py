@@ -1,6 +1,7 @@
 """Pre-train an encoder; where the data has labels, probe it and report on its robustness."""
 
 from contrastive.config.training import PretrainConfig
+from contrastive.console import say
 from contrastive.pipeline.job import TrainingResult
 from contrastive.pipeline.prepare import prepare
 from contrastive.pipeline.probe import fit_probe, probe_start
@@ -14,9 +15,9 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
     job = prepare(config)
     with job.open_run() as run:
         encoder = train(job, run, build_method(job))
-        job.runtime.say(f"Encoder: {run.folder}")
+        say(f"Encoder: {run.folder}")
         if not (job.has_labels and config.evaluate):
-            job.runtime.say("Next: " + probe_command(job.config, run.folder, job.has_labels))
+            say("Next: " + probe_command(job.config, run.folder, job.has_labels))
             return TrainingResult(run.folder)
         start = probe_start(job)
         classifier, scores = fit_probe(job, run, encoder, start)

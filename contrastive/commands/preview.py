@@ -10,10 +10,12 @@ from PIL.PngImagePlugin import PngInfo
 from pydantic import Field
 from torch import Tensor
 
+from contrastive import hardware
 from contrastive.config.augment import AugmentConfig
 from contrastive.config.data import DataConfig
 from contrastive.config.defaults import resolve_augment
 from contrastive.config.fields import ImageSize, Seed, UserPath, settings, with_suffix
+from contrastive.console import say
 from contrastive.data.decode import decode_many, sampled_bounds
 from contrastive.data.input_spec import InputSpec, join_channels
 from contrastive.data.readers.rgbd import read_extra_channels
@@ -22,7 +24,6 @@ from contrastive.errors import UserError
 from contrastive.loading import EncoderSource
 from contrastive.models.conv_encoder import SMALL
 from contrastive.pipeline.inputs import check_outside, encoder_for, find_source
-from contrastive.pipeline.runtime import Runtime
 from contrastive.reporting.pictures import contact_sheet
 from contrastive.reporting.view_pictures import finetuning_rows, pretraining_rows
 from contrastive.run import Run, checked_output
@@ -54,18 +55,18 @@ def preview(config: PreviewConfig) -> Path:
 
     A run's views are those that it was trained on, unless `config.augment` changes any default.
     """
-    runtime, origin = Runtime(config.hardware), EncoderSource(config.encoder)
-    encoder, source = encoder_for(runtime, origin, find_source(config), config.image_size, config.seed)
+    device, origin = hardware.start(config.hardware).device, EncoderSource(config.encoder)
+    encoder, source = encoder_for(origin, find_source(config), device, config.image_size, config.seed)
     check_outside(config.out, source)
     out = checked_output(config.out, config.overwrite, (b"Software\0" + _MARK.encode(),))
     images, labels = _sample(config, source, encoder.input)
     if isinstance(encoder, SparseEncoder):
         rows = input_rows(encoder, images)
     else:
-        augment, finetuned = _augment_of(runtime, config, origin)
+        augment, finetuned = _augment_of(config, origin)
         augment = resolve_augment(augment, encoder.image_size, encoder.architecture.from_hub, finetuned)
         if 0 < augment.erasure.p < 1:
-            runtime.say(f"Erasure is shown on every image; training tries it on {augment.erasure.p:.0%} of them")
+            say(f"Erasure is shown on every image; training tries it on {augment.erasure.p:.0%} of them")
         if finetuned:
             rows = finetuning_rows(augment, Run(config.encoder).classifier(), images, labels, config.seed)
         else:
@@ -74,8 +75,8 @@ def preview(config: PreviewConfig) -> Path:
         (notes := PngInfo()).add_text("Software", _MARK)
         contact_sheet(rows).save(file, "png", pnginfo=notes)
     if origin.untrained:
-        runtime.say("The encoder is untrained, so its attention means little; give --encoder RUN for a trained one's")
-    runtime.say(f"Preview: {config.out}")
+        say("The encoder is untrained, so its attention means little; give --encoder RUN for a trained one's")
+    say(f"Preview: {config.out}")
     return config.out
 
 
@@ -90,12 +91,12 @@ def _sample(config: PreviewConfig, source: Source, spec: InputSpec) -> tuple[Ten
     return join_channels(color, read_extra_channels(source, shown, spec.image_size)), labels
 
 
-def _augment_of(runtime: Runtime, config: PreviewConfig, origin: EncoderSource) -> tuple[AugmentConfig, bool]:
+def _augment_of(config: PreviewConfig, origin: EncoderSource) -> tuple[AugmentConfig, bool]:
     """The settings of the views, and whether they are fine-tuning's."""
     if not origin.run:
         return config.augment, False
     with origin.run.stored_config() as stored:
         if config.augment == AugmentConfig():
-            runtime.say(f"Views: with the settings of {config.encoder}")
+            say(f"Views: with the settings of {config.encoder}")
             return AugmentConfig(**stored["augment"]), "label_smoothing" in stored
         return config.augment, "label_smoothing" in stored

@@ -1,6 +1,7 @@
 """Train a classifier, for one label an image or several, on a frozen encoder."""
 
 from contrastive.config.probe import ProbeConfig
+from contrastive.console import say
 from contrastive.pipeline.prepare import prepare_probe
 from contrastive.pipeline.probe import fit_probe
 from contrastive.probing.tasks.task import ProbeResult
@@ -12,5 +13,5 @@ def probe(config: ProbeConfig) -> ProbeResult:
     job = prepare_probe(config)
     with job.open_run() as run:
         _, scores = fit_probe(job, run, job.encoder)
-    job.runtime.say(f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder))
+    say(f"Classifier: {run.folder}", "Next: " + command_line("robustness", model=run.folder))
     return scores

@@ -1,28 +1,28 @@
 """Score a classifier on perturbed test sets and write a report."""
 
 from dataclasses import field, replace
-from functools import cache, partial
 
 from torch import nn
 
+from contrastive import hardware
 from contrastive.config.data import DataConfig
 from contrastive.config.defaults import resolve_data
 from contrastive.config.fields import UserPath, as_plain, settings
 from contrastive.config.report import ReportConfig
 from contrastive.config.runtime import WandbConfig
+from contrastive.console import say
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, load_images
-from contrastive.data.input_spec import InputSpec
 from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.errors import UserError
-from contrastive.pipeline.inputs import find_source
-from contrastive.pipeline.report import Models, write_report
-from contrastive.pipeline.runtime import Runtime
+from contrastive.pipeline.inputs import find_source, load_for
+from contrastive.pipeline.report import write_report
 from contrastive.pipeline.test_sets import select_test_sets
 from contrastive.probing.tasks import task_of
+from contrastive.reporting.tracking import Tracker
 from contrastive.robustness_eval.metrics import RobustnessResult
 from contrastive.robustness_eval.model import ModelUnderTest
-from contrastive.run import Run, StoredClassifier
+from contrastive.run import Run, StoredClassifier, choose_run
 
 
 @settings
@@ -42,25 +42,19 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
     """
     if (config.model is None) == (model is None):
         raise UserError("give --model RUN" if model is None else "give either config.model or a module, not both")
-    runtime = Runtime(config.hardware if model is None else config.hardware.exact(), config.wandb)
+    accelerator = hardware.start(config.hardware if model is None else config.hardware.exact())
     run = Run(config.model) if config.model else None
-    module = run.classifier() if run else model
+    name, module = (run.name, run.classifier()) if run else (type(model).__name__, model)
     config = _with_data_of(run, config) if run and config.data is None else config
-    source, encoder = find_source(config), None
-    if isinstance(module, StoredClassifier):
-        name, encoder = run.name if run else type(module).__name__, module.encoder.architecture.backbone
-        tested = ModelUnderTest.of(name, module, runtime.accelerator, module.provenance)
-    else:
-        assert module is not None
-        spec = InputSpec(image_size=getattr(module, "image_size", None) or config.image_size or native_size(source))
-        tested = ModelUnderTest(
-            type(module).__name__, module, task_of(module, source.classes), spec, runtime.accelerator
-        )
-    history, training_images = tested.provenance.history, cache(partial(_training_images, runtime, config, module))
-    sets = select_test_sets(runtime, config, source, tested.task, tested.input, history, training_images)
-    place = runtime.choose_run(config.out or config.model, f"{source.name}-report")
-    with runtime.lock_run(place), runtime.tracker.open(place.folder, as_plain(resolve_data(config, source.origin))):
-        return write_report(runtime, config, sets, Models(tested, run, encoder), place.report)
+    source, tracker = find_source(config), Tracker(config.wandb)
+    size = getattr(module, "image_size", None) or config.image_size or native_size(source)
+    tested = ModelUnderTest(name, module, accelerator, task_of(module, source.classes), size)
+    images = load_for(tested.input, with_extra_channels(source, tested.input))
+    known = _training_images(config, module) if isinstance(module, StoredClassifier) else None
+    sets = select_test_sets(config, images, tested.task, tested.input, tested.provenance.history, known)
+    place = choose_run(config.out or config.model, f"{source.name}-report")
+    with place.lock(), tracker.open(place.folder, as_plain(resolve_data(config, source.origin))):
+        return write_report(config, sets, {"model": tested}, run, place.report, tracker)
 
 
 def _with_data_of(run: Run, config: RobustnessConfig) -> RobustnessConfig:
@@ -69,13 +63,10 @@ def _with_data_of(run: Run, config: RobustnessConfig) -> RobustnessConfig:
         return replace(config, data=stored["data"], labels=stored["labels"], task=task)
 
 
-def _training_images(runtime: Runtime, config: RobustnessConfig, model: nn.Module) -> ImageSet | None:
-    if not isinstance(model, StoredClassifier):
-        return None
+def _training_images(config: RobustnessConfig, model: StoredClassifier) -> ImageSet | None:
     try:
         source = find_source(_with_data_of(Run(model.folder), replace(config, task="auto")))
-        with runtime.progress("Decoding the training images") as advance:
-            return load_images(with_extra_channels(source, model.input), model.image_size, advance, model.input.scaling)
+        return load_images(with_extra_channels(source, model.input), model.image_size, model.input.scaling)
     except (UserError, OSError) as error:
-        runtime.say(f"Only exact copies of training images can be left out, since {error}")
+        say(f"Only exact copies of training images can be left out, since {error}")
         return None

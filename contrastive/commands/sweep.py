@@ -9,9 +9,10 @@ import contrastive
 from contrastive import hardware
 from contrastive.commands.compare import CompareConfig, compare
 from contrastive.config.sweep import SweepConfig, planned_runs
+from contrastive.console import say
 from contrastive.errors import UserError
 from contrastive.files import Output
-from contrastive.pipeline.runtime import Runtime
+from contrastive.hardware import on_main
 from contrastive.pipeline.sweep_record import check_free, data_digests, record_runs
 from contrastive.reporting.pages import COMPARISON_SIGNATURE
 from contrastive.robustness_eval.comparison import Comparison
@@ -28,16 +29,16 @@ def sweep(config: SweepConfig) -> Comparison:
         raise UserError("a sweep needs two runs or more: add seeds, variants or a grid")
     if not all(isinstance(run.data, Path | None) for run in runs.values()):
         raise UserError("a sweep takes its data by name, not as a Dataset")
-    runtime = Runtime(next(iter(runs.values())).hardware)
-    if config.jobs > 1 and runtime.accelerator.num_processes > 1:
+    accelerator = hardware.start(next(iter(runs.values())).hardware)
+    if config.jobs > 1 and accelerator.num_processes > 1:
         raise UserError("jobs must be 1 when a launcher starts several processes")
-    digests = data_digests(runtime, runs)
+    digests = data_digests(runs)
     comparing = CompareConfig(runs=[out / name for name in runs], out=out / "comparison.html")
     check_free(Output(comparing.out, signature=COMPARISON_SIGNATURE))
-    runtime.on_main(lambda: record_runs(out, runs, digests))
+    on_main(lambda: record_runs(out, runs, digests))
 
     waiting = [run for name, run in runs.items() if not Run(out / name).report.exists()]
-    runtime.say(f"Sweep: {len(runs)} runs, of which {len(runs) - len(waiting)} are finished")
+    say(f"Sweep: {len(runs)} runs, of which {len(runs) - len(waiting)} are finished")
     if config.jobs > 1:
         share = max(1, hardware.default_threads() // config.jobs)
         waiting = [
@@ -47,6 +48,6 @@ def sweep(config: SweepConfig) -> Comparison:
     Parallel(config.jobs, pre_dispatch="n_jobs", batch_size=1)(
         train(replace(run, resume=Run(str(run.out)).has_checkpoint())) for run in waiting
     )
-    if waiting and data_digests(runtime, runs) != digests:
+    if waiting and data_digests(runs) != digests:
         raise UserError("the data changed during the sweep, so its runs do not compare; choose another --out")
-    return runtime.on_main(lambda: compare(comparing))
+    return on_main(lambda: compare(comparing))

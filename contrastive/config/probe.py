@@ -1,4 +1,4 @@
-"""Settings of `probe`."""
+"""Settings of `probe` and `embed`, which use a frozen encoder."""
 
 from dataclasses import field
 from typing import Annotated, Literal
@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from contrastive.config.augment import AugmentConfig
-from contrastive.config.data import SplitConfig
-from contrastive.config.fields import ImageSize, Seed, Share, UserPath, settings
+from contrastive.config.data import DataConfig, SplitConfig
+from contrastive.config.fields import ImageSize, Seed, Share, UserPath, settings, with_suffix
 from contrastive.config.runtime import WandbConfig
 
 HeadKind = Literal["linear", "gat", "gcn"]
@@ -41,3 +41,26 @@ class ProbeConfig(SplitConfig):
     """Augmented views of each labelled image to fit the head on as well. Default: one, up to 20,000 in all;
     none for hub weights and sparse coders, which were not trained with these augmentations."""
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+
+
+@settings
+class EmbedConfig(DataConfig):
+    encoder: UserPath
+    """A run folder, timm:NAME for hub weights, or an architecture (small, resnet18), untrained."""
+    out: Annotated[UserPath, with_suffix(".npz")]
+    """The file to write, with the arrays paths and features."""
+    image_size: ImageSize | None = None
+    """Side in pixels that images are resized to. Default: what the encoder was trained at."""
+    reduce: Literal["pca", "tsne", "attention-pca", "attention-tsne"] | None = None
+    """Add coordinates by pca, tsne, attention-pca or attention-tsne, and write a .png and an .html map beside the file.
+    The attention methods learn from the labels, if there are any."""
+    dimensions: Annotated[int, Field(ge=2)] = 2
+    """Coordinates for each image. The map shows the first two, and t-SNE gives no more."""
+    seed: Seed = 0
+    """Seed of the reduction."""
+    overwrite: bool = False
+    """Replace the files if they exist."""
+
+    def __post_init__(self) -> None:
+        if self.dimensions != 2 and not (self.reduce or "").endswith("pca"):
+            raise ValueError("dimensions needs --reduce pca or attention-pca; t-SNE always gives 2")

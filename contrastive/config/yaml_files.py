@@ -45,7 +45,7 @@ def _check_limits(root: yaml.Node | None, path: Path) -> None:
             if depth > MAX_DEPTH:
                 raise RecursionError
             children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
-            waiting += [(child, depth + 1) for child in children]
+            waiting += [(child, depth + 1) for child in children][::-1]
         if not waiting:
             return
     raise UserError(f"{path} holds more than the limit of {MAX_VALUES:,} values, with its aliases expanded")

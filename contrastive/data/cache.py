@@ -15,12 +15,13 @@ import numpy as np
 import xxhash
 from filelock import FileLock
 
+from contrastive.console import progress_bar
 from contrastive.data import cache_space
 from contrastive.data.decode import THUMBNAIL, decode_many, reads_heic
 from contrastive.data.readers.source import Source
 from contrastive.data.scaling import Scaling
 from contrastive.errors import UserError
-from contrastive.files import Output, reading, writing
+from contrastive.files import Output, read_arrays, reading, writing
 from contrastive.hardware import machine_threads
 
 _FORMAT = 4
@@ -60,17 +61,13 @@ class DecodedImages:
         """An array that follows from the images, computed once for as long as `key` stays the same."""
         file, digest = self.folder / f"{name}.npz", xxhash.xxh3_128_hexdigest(key)
         with FileLock(self.folder.with_suffix(".lock")):
-            with suppress(UserError), reading(file), file.open("rb") as stored, np.load(stored) as arrays:
-                return arrays[digest]
-            array = compute()
-            with Output(file, overwrite=True).open() as written:
-                np.savez(written, allow_pickle=False, **{digest: array})
+            with suppress(UserError, KeyError):
+                return read_arrays(file)[digest]
+            Output(file, overwrite=True).write_arrays({digest: (array := compute())})
             return array
 
 
-def decode_cached(
-    source: Source, size: int, scaling: Scaling, progress: Callable[[float], None] | None
-) -> DecodedImages:
+def decode_cached(source: Source, size: int, scaling: Scaling) -> DecodedImages:
     """The source at `size` and as thumbnails. Only images that the cache lacks are decoded."""
     key = xxhash.xxh64_hexdigest(os.fsencode(source.origin) + repr((scaling, reads_heic(), THUMBNAIL)).encode())
     folder = cache_space.entries_folder() / f"{key}-{size}-{_FORMAT}"
@@ -78,11 +75,11 @@ def decode_cached(
         folder.mkdir(exist_ok=True)
         index = _read_index(folder)
         if not np.isin(source.versions, index["versions"]).all():
-            index = _update(folder, index, source, size, scaling, progress)
+            index = _update(folder, index, source, size, scaling)
         order = np.argsort(index["versions"])
         rows = order[np.searchsorted(index["versions"], source.versions, sorter=order)]
-        causes = dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
-        unreadable = {int(n): causes[rows[n]] for n in np.flatnonzero(np.isin(rows, index["unreadable"]))}
+        causes = dict(zip(index["unreadable"], index["causes"].tolist(), strict=True))
+        unreadable = {int(n): causes[source.versions[n]] for n in np.isin(source.versions, list(causes)).nonzero()[0]}
         content_hashes, bounds = index["content_hashes"][rows], index["bounds"][rows]
         decoded = DecodedImages(
             source, size, scaling, folder, content_hashes, bounds, unreadable, rows, _map(folder, index)
@@ -97,16 +94,15 @@ def _empty_index(sizes: list[int]) -> Index:
         "versions": np.empty(0, np.uint64),
         "content_hashes": np.empty(0, np.uint64),
         "bounds": np.empty((0, 3)),
-        "unreadable": np.empty(0, int),
+        "unreadable": np.empty(0, np.uint64),
         "causes": np.empty(0, np.str_),
     }
 
 
 def _read_index(folder: Path) -> Index:
     """The entry's index; an empty one if it is missing, or if it or a file of pixels has been damaged."""
-    with suppress(UserError), reading(folder / _INDEX), (folder / _INDEX).open("rb") as file, np.load(file) as arrays:
-        index = {name: arrays[name] for name in _empty_index([])}
-        _map(folder, index)
+    with suppress(UserError), reading(folder / _INDEX):
+        _map(folder, index := read_arrays(folder / _INDEX))
         return index
     return _empty_index([])
 
@@ -122,9 +118,7 @@ def _map(folder: Path, index: Index) -> dict[int, np.ndarray]:
     }
 
 
-def _update(
-    folder: Path, index: Index, source: Source, size: int, scaling: Scaling, progress: Callable[[float], None] | None
-) -> Index:
+def _update(folder: Path, index: Index, source: Source, size: int, scaling: Scaling) -> Index:
     """Add the images that the index lacks."""
     sizes = _sizes_that_fit(folder, len(source.entries), size)
     current = np.isin(index["versions"], source.versions)
@@ -136,8 +130,8 @@ def _update(
         index = _compacted(folder, index, np.flatnonzero(current))
     versions, first = np.unique(source.versions, return_index=True)
     missing = np.sort(first[~np.isin(versions, index["versions"])])
-    parts, causes = [index], dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
-    with ExitStack() as stack:
+    parts = [index]
+    with ExitStack() as stack, progress_bar("Decoding") as advance:
         files = {each: stack.enter_context(_pixel_file(folder, each).open("ab")) for each in sizes}
         for each, file in files.items():
             file.truncate(len(index["versions"]) * 3 * each**2)
@@ -146,17 +140,12 @@ def _update(
             block = decode_many(source, indices, size, scaling, machine_threads(), thumbnails=True)
             for each, file in files.items():
                 file.write((block.pixels if each == size else block.thumbnails).data)
-            rows = enumerate(indices, len(index["versions"]) + start)
-            causes |= {row: block.faults[number] for row, number in rows if number in block.faults}
-            parts.append(
-                {"versions": source.versions[indices], "content_hashes": block.content_hashes, "bounds": block.bounds}
-            )
-            if progress:
-                progress((start + len(indices)) / len(missing))
-    index |= {name: np.concatenate([part[name] for part in parts]) for name in ("versions", "content_hashes", "bounds")}
-    index |= {"unreadable": np.array(list(causes), int), "causes": np.array(list(causes.values()), np.str_)}
-    with Output(folder / _INDEX, overwrite=True).open() as written:
-        np.savez(written, allow_pickle=False, **index)
+            new = {"versions": source.versions[indices], "content_hashes": block.content_hashes, "bounds": block.bounds}
+            faults = {"unreadable": source.versions[[*block.faults]], "causes": np.array([*block.faults.values()], str)}
+            parts.append(new | faults)
+            advance((start + len(indices)) / len(missing))
+    index |= {name: np.concatenate([part[name] for part in parts]) for name in index.keys() - {"sizes"}}
+    Output(folder / _INDEX, overwrite=True).write_arrays(index)
     return index
 
 
@@ -176,6 +165,4 @@ def _compacted(folder: Path, index: Index, kept: np.ndarray) -> Index:
         with Output(_pixel_file(folder, size), overwrite=True).open() as file:
             for start in range(0, len(kept), _BLOCK):
                 file.write(pixels[kept[start : start + _BLOCK]].tobytes())
-    still = np.isin(index["unreadable"], kept)
-    faults = {"unreadable": np.searchsorted(kept, index["unreadable"][still]), "causes": index["causes"][still]}
-    return index | {name: index[name][kept] for name in ("versions", "content_hashes", "bounds")} | faults
+    return index | {name: index[name][kept] for name in ("versions", "content_hashes", "bounds")}

@@ -51,15 +51,13 @@ class ImageSet(Manifest):
         return Thumbnails(lambda rows: self.decoded.read(self.entries[indices[rows]], THUMBNAIL), len(indices))
 
 
-def load_images(
-    source: Source, size: int, progress: Callable[[float], None] | None = None, scaling: Scaling | None = None
-) -> ImageSet:
+def load_images(source: Source, size: int, scaling: Scaling | None = None) -> ImageSet:
     """Decode a source, or map its cache, leaving out the files that cannot be read.
 
     Args:
         scaling: By default, one that suits a sample of the images.
     """
-    decoded = decode_cached(source, size, scaling or Scaling().fitted(sampled_bounds(source)), progress)
+    decoded = decode_cached(source, size, scaling or Scaling().fitted(sampled_bounds(source)))
     skipped = skipped_files(source, decoded.unreadable)
     kept = np.delete(np.arange(len(source.entries)), list(decoded.unreadable))
     entries = [source.entries[index] for index in kept]

@@ -32,6 +32,12 @@ class History:
     fitted: np.ndarray = field(default_factory=_none)
     held_out: np.ndarray = field(default_factory=_none)
 
+    def after_training(self, images: Manifest, splits: Splits, indices: np.ndarray, supervised: bool) -> History:
+        """This history once the encoder has been trained on the images `indices`."""
+        trained = images.content_hashes[indices]
+        taught = np.union1d(self.supervised, trained) if supervised else self.supervised
+        return History(np.union1d(self.pretrained, trained), taught, held_out=images.content_hashes[splits.test])
+
     def after_fitting(self, images: Manifest, splits: Splits) -> History:
         """This history once a head has been fitted on `splits`."""
         hashes = images.content_hashes

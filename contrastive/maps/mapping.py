@@ -4,23 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from accelerate import Accelerator
 from sklearn.neighbors import KNeighborsClassifier
 
 from contrastive.config.augment import AugmentConfig
 from contrastive.config.defaults import resolve_augment
-from contrastive.data.decode import sampled_bounds
+from contrastive.config.probe import EmbedConfig
+from contrastive.console import say
 from contrastive.data.images import Augment, ImageSet
 from contrastive.data.manifest import NO_LABEL
 from contrastive.data.readers.source import Source
 from contrastive.data.splits import History, Splits, split
 from contrastive.errors import UserError
 from contrastive.files import Output
+from contrastive.hardware import on_main
 from contrastive.maps.drawing import FeatureMap, map_page, map_picture
 from contrastive.maps.projections import AttentionPCA, AttentionTSNE, require_tsne
 from contrastive.methods.views import training_views
 from contrastive.models.encoder import Encoder
-from contrastive.pipeline.inputs import check_outside, load
-from contrastive.pipeline.runtime import Runtime
+from contrastive.pipeline.inputs import check_outside
 from contrastive.probing.features import extract_features
 from contrastive.probing.knn import K
 from contrastive.probing.tasks import main_labels
@@ -31,18 +33,13 @@ _TITLES = {"pca": "PCA", "tsne": "t-SNE", "attention-pca": "Attention + PCA", "a
 _FEWEST = 4
 
 
-def _check(method: str, source: Source, out: Output) -> None:
+def check_map(config: EmbedConfig, source: Source) -> None:
     """Fail before the images are encoded, if a map could not be made or written."""
-    if method.endswith("tsne"):
+    if str(config.reduce).endswith("tsne"):
         require_tsne()
-    for file in _drawings(out):
-        check_outside(file.path, source)
-        checked_output(file.path, file.overwrite)
-
-
-def _drawings(out: Output) -> tuple[Output, Output]:
-    """The picture and the page beside the file of features."""
-    return replace(out, path=out.path.with_suffix(".png")), replace(out, path=out.path.with_suffix(".html"))
+    for file in map(config.out.with_suffix, (".png", ".html")):
+        check_outside(file, source)
+        checked_output(file, config.overwrite)
 
 
 def reducer(method: str, dimensions: int, seed: int = 0) -> AttentionPCA | AttentionTSNE:
@@ -63,18 +60,10 @@ def held_out_knn(coordinates: np.ndarray, labels: np.ndarray, splits: Splits) ->
 
 
 def map_images(
-    runtime: Runtime,
-    encoder: Encoder,
-    history: History,
-    source: Source,
-    method: str,
-    dimensions: int,
-    seed: int,
-    out: Output,
+    encoder: Encoder, history: History, images: ImageSet, accelerator: Accelerator, config: EmbedConfig
 ) -> None:
-    """Fit on the training images alone, place the others, and write `out` with a picture and a page beside it."""
-    runtime.on_main(lambda: _check(method, source, out))
-    images = load(runtime, source, encoder.image_size, encoder.input.scaling.completed(sampled_bounds(source)))
+    """Fit on the training images alone, place the others, and write the features with a picture and a page."""
+    method, dimensions = str(config.reduce), config.dimensions
     splits, everything = split(images, history), np.arange(len(images.names))
     fitted = np.isin(everything, splits.pretrain) if len(splits.pretrain) else np.ones(len(everything), bool)
     if fitted.sum() < (needed := max(_FEWEST, dimensions)):
@@ -83,18 +72,16 @@ def map_images(
         raise UserError(f"the encoder has only {encoder.width} features, so it cannot give {dimensions} dimensions")
     labels, on_labels = main_labels(images)
     images = replace(images, labels=labels)
-    with runtime.progress("Embedding") as advance:
-        features = extract_features(encoder, images, everything, runtime.accelerator, advance).float().numpy()
+    features = extract_features(encoder, images, everything, accelerator, "Embedding").float().numpy()
     if np.allclose(features[fitted], features[fitted][0]):
         raise UserError(f"the training images of {images.name} are all alike, so there is nothing to map")
-    model, views = reducer(method, dimensions, seed), None
+    model, views = reducer(method, dimensions, config.seed), None
     if model.steps and len(np.setdiff1d(images.labels[fitted], [NO_LABEL])) < 2:
-        with runtime.progress("Encoding views") as advance:
-            augment = map_views(images.size, runtime.device)
-            views = extract_features(encoder, images, everything[fitted], runtime.accelerator, advance, augment).float()
+        augment = map_views(images.size, accelerator.device)
+        views = extract_features(encoder, images, everything[fitted], accelerator, "Encoding views", augment).float()
 
     def work() -> None:
-        runtime.say(f"Fitting {_TITLES[method]} to {counted(int(fitted.sum()), 'image')}")
+        say(f"Fitting {_TITLES[method]} to {counted(int(fitted.sum()), 'image')}")
         coordinates = np.empty((len(features), dimensions), np.float32)
         coordinates[fitted] = model.fit_transform(features[fitted], images.labels[fitted], views=views)
         if not fitted.all():
@@ -105,15 +92,15 @@ def map_images(
         arrays: dict = {"features": features, "coordinates": coordinates, "labels": names, "fitted": fitted}
         if model.steps:
             arrays["weights"] = model.feature_weights(features)
-        with out.open() as file:
-            np.savez(file, paths=np.array(images.names), **arrays)
-        picture, page = _drawings(out)
+        paths = config.out, config.out.with_suffix(".png"), config.out.with_suffix(".html")
+        out, picture, page = (Output(path, config.overwrite) for path in paths)
+        out.write_arrays({"paths": images.names} | arrays)
         picture.write(map_picture(drawn))
         page.write(map_page(drawn))
-        runtime.say(*notes, f"Coordinates of {counted(len(features), 'image')}: {out.path}")
-        runtime.say(f"Map: {picture.path}, {page.path}")
+        say(*notes, f"Coordinates of {counted(len(features), 'image')}: {out.path}")
+        say(f"Map: {picture.path}, {page.path}")
 
-    runtime.on_main(work)
+    on_main(work)
 
 
 def _notes(

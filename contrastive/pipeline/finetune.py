@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from contrastive.config.training import FinetuneConfig
-from contrastive.hardware import seeded
+from contrastive.console import say
+from contrastive.hardware import on_main, seeded
 from contrastive.methods.method import Method
 from contrastive.methods.supervised import SupervisedMethod
 from contrastive.models.classifier import Classifier, padded_head
 from contrastive.models.encoder import Encoder
 from contrastive.pipeline.job import Job, TrainingJob
-from contrastive.pipeline.probe import Start, encode, scored, store, with_views
+from contrastive.pipeline.probe import Start, encode, scored, store
 from contrastive.pipeline.resume import run_to_resume
 from contrastive.probing.tasks.task import ProbeResult
 from contrastive.reporting.wording import counted, percent
@@ -34,7 +35,7 @@ def start_finetuning(job: TrainingJob[FinetuneConfig]) -> tuple[Method, Start]:
     beyond_budget = bool(config.label_count and config.validate)
     held_back = validation[(job.images.source_splits[validation] == "train") & (not beyond_budget)]
     probing = replace(job, splits=replace(job.splits, train=np.union1d(job.splits.train, held_back)))
-    probe = with_views(job, encode(probing, job.encoder, "Probing the starting weights"))
+    probe = encode(probing, job.encoder, job.probe_views)
     with seeded(config.seed):
         method = SupervisedMethod(copy.deepcopy(job.encoder), config.augment, job.task, config.label_smoothing)
     if not job.origin.untrained:  # Batch statistics change untrained features beyond a probe's recognition.
@@ -47,13 +48,13 @@ def store_the_better(
 ) -> tuple[Classifier, ProbeResult]:
     """Store the fine-tuned classifier, calibrated; or the start, if fine-tuning validates clearly worse than that."""
     weight, bias = (method.branch.head.get_parameter(name).cpu() for name in ("weight", "bias"))
-    layer, probe = padded_head(weight, bias, encoder.width), encode(job, encoder, "Scoring", _NEIGHBOURS)
+    layer, probe = padded_head(weight, bias, encoder.width), encode(job, encoder, 0, _NEIGHBOURS)
     fit = job.task.calibrate(layer, *probe.logits(layer, job.splits.validation))._replace(width=encoder.map_width)
     tuned, frozen = fit.validation_score, getattr(start.probed.result, f"validation_{job.task.key}")
     if tuned is None or frozen is None or tuned >= frozen - _CLEARLY_WORSE:
         return store(job, run, scored(probe, fit), start, fitted_on_views=False)
 
-    job.runtime.say(
+    say(
         f"Fine-tuning scored {percent(tuned)} on {counted(len(job.splits.validation), 'validation image')}, and a "
         f"probe on the starting weights {percent(frozen)}, so the run keeps that probe. Train for longer to beat it"
     )
@@ -62,6 +63,6 @@ def store_the_better(
         run.save_encoder(job.encoder)
         run.describe_encoder(job.encoder.architecture, job.origin.provenance().augmentations)
 
-    job.runtime.on_main(restore)
+    on_main(restore)
     kept = start.probed._replace(result=replace(start.probed.result, kept_start=True))
     return store(job, run, kept, start, fitted_on_views=job.probe_views != 0)

@@ -4,9 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from contrastive.config.data import DataConfig, SplitConfig
 from contrastive.config.defaults import default_image_size
+from contrastive.console import say
 from contrastive.data.cache import decode_cached
 from contrastive.data.decode import native_size, sampled_bounds
 from contrastive.data.images import ImageSet, load_images
@@ -15,12 +17,11 @@ from contrastive.data.manifest import Manifest
 from contrastive.data.readers.find import find_images
 from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.data.readers.source import Source
-from contrastive.data.scaling import Scaling
 from contrastive.data.splits import History, Splits, split
 from contrastive.errors import UserError
+from contrastive.hardware import on_main
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import Encoder
-from contrastive.pipeline.runtime import Runtime
 from contrastive.reporting.tables import copies_table
 from contrastive.run import Run
 
@@ -30,26 +31,24 @@ def find_source(config: DataConfig) -> Source:
 
 
 def encoder_for(
-    runtime: Runtime, origin: EncoderSource, source: Source, size: int | None, seed: int = 0
+    origin: EncoderSource, source: Source, device: torch.device, size: int | None, seed: int = 0
 ) -> tuple[Encoder, Source]:
     """A frozen encoder at `size` or its default, and the source with all the channels that it takes."""
-    encoder = origin.load(size or default_image_size(native_size(source), runtime.device, origin.trained_size()), seed)
+    encoder = origin.load(size or default_image_size(native_size(source), device, origin.trained_size()), seed)
     return encoder, with_extra_channels(source, encoder.input)
 
 
-def load(runtime: Runtime, source: Source, size: int, scaling: Scaling | None = None) -> ImageSet:
-    with runtime.progress("Decoding") as advance:
-        images = load_images(source, size, advance, scaling)
-    runtime.say(*(note for note in images.notes if note not in runtime.notes))
-    runtime.notes.update(images.notes)
+def load_for(spec: InputSpec, source: Source) -> ImageSet:
+    """The images as a trained model takes them."""
+    images = load_images(source, spec.image_size, spec.scaling.completed(sampled_bounds(source)))
+    say(*images.notes)
     return images
 
 
-def load_and_split(
-    runtime: Runtime, config: SplitConfig, source: Source, spec: InputSpec, history: History
-) -> tuple[ImageSet, Splits]:
+def load_and_split(config: SplitConfig, source: Source, spec: InputSpec, history: History) -> tuple[ImageSet, Splits]:
     """The images for an encoder with `history`, scaled as suits the training images alone."""
-    images = load(runtime, source, spec.image_size, spec.scaling.fitted(sampled_bounds(source)))
+    images = load_images(source, spec.image_size, spec.scaling.fitted(sampled_bounds(source)))
+    say(*images.notes)
     if config.split_like:
         history = replace(history, held_out=Run(config.split_like).provenance().history.held_out)
     splits = split(images, history, config.split_seed)
@@ -58,19 +57,18 @@ def load_and_split(
     bounds = images.decoded.bounds
     scaling = spec.scaling.fitted(bounds[images.entries[np.union1d(splits.pretrain, splits.train)]]).completed(bounds)
     if scaling != images.decoded.scaling:
-        with runtime.progress("Decoding") as advance:
-            images = replace(images, decoded=decode_cached(source, spec.image_size, scaling, advance))
-    runtime.say(*scaling.describe())
+        images = replace(images, decoded=decode_cached(source, spec.image_size, scaling))
+    say(*scaling.describe())
     return images, splits
 
 
-def list_duplicates(runtime: Runtime, run: Run, images: Manifest, splits: Splits) -> None:
+def list_duplicates(run: Run, images: Manifest, splits: Splits) -> None:
     if len(images.pairs):
-        file = runtime.on_main(lambda: run.save_copies(copies_table(images, splits)))
+        file = on_main(lambda: run.save_copies(copies_table(images, splits)))
         repeated = len(images.names) - len(np.unique(images.duplicate_groups))
         withheld = (images.source_splits == "train").sum() - len(splits.pretrain) if splits.given else 0
         kept_out = f". Training images with a test copy, which pre-training leaves out: {withheld:,}"
-        runtime.say(f"Images that copy another: {repeated:,}, listed in {file}{kept_out if withheld else ''}")
+        say(f"Images that copy another: {repeated:,}, listed in {file}{kept_out if withheld else ''}")
 
 
 def check_outside(picture: Path, source: Source) -> None:

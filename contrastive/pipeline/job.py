@@ -3,25 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from accelerate import Accelerator
 
 from contrastive import hardware
 from contrastive.config.fields import as_plain
 from contrastive.config.probe import ProbeConfig
 from contrastive.config.training import TrainingConfig
+from contrastive.console import say
 from contrastive.data.images import ImageSet
 from contrastive.data.splits import History, Splits
+from contrastive.hardware import on_main
 from contrastive.loading import EncoderSource
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.models.encoder import Encoder
 from contrastive.pipeline import resume
 from contrastive.pipeline.inputs import list_duplicates
-from contrastive.pipeline.runtime import Runtime
+from contrastive.pipeline.test_sets import TestSets
 from contrastive.probing.fitting import Head
 from contrastive.probing.tasks import class_counts
 from contrastive.probing.tasks.task import ProbeResult, Task
+from contrastive.reporting.tracking import Tracker
 from contrastive.reporting.wording import counted, shortened
 from contrastive.robustness_eval.metrics import RobustnessResult
 from contrastive.run import Provenance, Run
@@ -37,7 +42,7 @@ class Job[C: TrainingConfig | ProbeConfig]:
     """
 
     config: C
-    runtime: Runtime
+    accelerator: Accelerator
     run: Run
     images: ImageSet
     splits: Splits
@@ -51,13 +56,17 @@ class Job[C: TrainingConfig | ProbeConfig]:
     def has_labels(self) -> bool:
         return len(self.splits.train) > 0
 
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self.config.wandb)
+
     @contextmanager
     def open_run(self) -> Iterator[Run]:
         """Lock the run folder, record what the run is, and log to W&B for the length of the block."""
-        with self.runtime.lock_run(self.run):
-            self.runtime.on_main(self.begin)
-            list_duplicates(self.runtime, self.run, self.images, self.splits)
-            with self.runtime.tracker.open(self.run.folder, as_plain(self.config)):
+        with self.run.lock():
+            on_main(self.begin)
+            list_duplicates(self.run, self.images, self.splits)
+            with self.tracker.open(self.run.folder, as_plain(self.config)):
                 yield self.run
 
     def begin(self) -> None:
@@ -76,28 +85,29 @@ class Job[C: TrainingConfig | ProbeConfig]:
 
 @dataclass(frozen=True)
 class TrainingJob[C: TrainingConfig](Job[C]):
-    """A job that trains on the images `indices`, with their `targets` if it is supervised."""
+    """A job that trains on the images `indices`, with their `targets` if it is supervised.
+
+    Attributes:
+        history: What the encoder will have seen.
+        test_sets: What the report will score, if there is to be one.
+    """
 
     encoder: ConvEncoder
     indices: np.ndarray
     targets: np.ndarray | None
+    history: History
+    test_sets: TestSets | None
 
     def begin(self) -> None:
         """Start the run folder, or make sure that it holds the start of this very run."""
-        hashes, inherited = self.images.content_hashes, self.origin.provenance()
-        trained = hashes[self.indices]
-        history = History(
-            pretrained=np.union1d(inherited.history.pretrained, trained),
-            supervised=np.union1d(inherited.history.supervised, trained[:0] if self.targets is None else trained),
-            held_out=hashes[self.splits.test],
-        )
         if resume.run_to_resume(self.config):
-            resume.check_same_run(self.run, self.config, history, resume.label_digest(trained, self.targets))
+            labels = resume.label_digest(self.images.content_hashes[self.indices], self.targets)
+            resume.check_same_run(self.run, self.config, self.history, labels)
         else:
-            augmentations = sorted({*self.config.augment.in_use(), *(inherited.augmentations or [])})
+            augmentations = sorted({*self.config.augment.in_use(), *(self.origin.provenance().augmentations or [])})
             self.run.clear(self.config.overwrite)
-            self.run.begin(as_plain(self.config), self.encoder.architecture, Provenance(augmentations, history))
-        self.runtime.say(*self._choices())
+            self.run.begin(as_plain(self.config), self.encoder.architecture, Provenance(augmentations, self.history))
+        say(*self._choices())
 
     def _choices(self) -> list[str]:
         config, images, splits = self.config, self.images, self.splits
@@ -114,7 +124,7 @@ class TrainingJob[C: TrainingConfig](Job[C]):
             f"Labels: {labels}",
             f"Training: {config.encoder} at {images.size} px (views {config.augment.view_size(images.size)} px), "
             f"batch {config.batch_size}, {length}",
-            f"Hardware: {hardware.describe(self.runtime.accelerator)}",
+            f"Hardware: {hardware.describe(self.accelerator)}",
         ]
 
 

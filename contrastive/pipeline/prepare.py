@@ -3,6 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+from accelerate import Accelerator
+
 from contrastive import hardware
 from contrastive.config.defaults import (
     default_encoder,
@@ -14,72 +17,74 @@ from contrastive.config.defaults import (
 )
 from contrastive.config.probe import GraphConfig, HeadKind, ProbeConfig
 from contrastive.config.training import FinetuneConfig, TrainingConfig
+from contrastive.console import say
 from contrastive.data.decode import native_size
 from contrastive.data.manifest import Manifest
 from contrastive.data.readers.source import Source
 from contrastive.data.splits import Splits, finetuning_splits
 from contrastive.errors import UserError
+from contrastive.hardware import on_main
 from contrastive.loading import EncoderSource
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.pipeline import resume
 from contrastive.pipeline.inputs import encoder_for, find_source, load_and_split
 from contrastive.pipeline.job import Job, TrainingJob
-from contrastive.pipeline.runtime import Runtime
 from contrastive.pipeline.test_sets import select_test_sets
 from contrastive.probing.fitting import Head
 from contrastive.probing.tasks import task_for
 from contrastive.registry import build_head
 from contrastive.reporting.wording import shortened
-from contrastive.run import Run
+from contrastive.run import Run, choose_run
 
 
 def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
-    runtime, source = Runtime(config.hardware, config.wandb), find_source(config)
-    origin = EncoderSource(config.encoder or default_encoder(runtime.device))
-    encoder = _trainable(runtime, config, origin, source)
+    accelerator, source = hardware.start(config.hardware), find_source(config)
+    origin = EncoderSource(config.encoder or default_encoder(accelerator.device))
+    encoder = _trainable(config, origin, source, accelerator.device)
     history, resumed = origin.provenance().history, resume.run_to_resume(config)
     format_1 = resumed.provenance().history if resumed and resumed.format() == 1 else None
     if resumed:
         encoder.set_input(scaling=resumed.architecture().input.scaling)
     if format_1:  # Its split knew no near duplicates, so it cannot be drawn again.
         history = replace(history, held_out=format_1.held_out)
-    images, splits = load_and_split(runtime, config, source, encoder.input, history)
+    images, splits = load_and_split(config, source, encoder.input, history)
     encoder.set_input(scaling=images.decoded.scaling)
 
     task, head, supervised = task_for(images, splits), Head(), isinstance(config, FinetuneConfig)
     reports, views = config.evaluate and len(splits.train) > 0, getattr(config, "probe_views", None)
     if reports or supervised:
-        head = _checked_head(runtime, images, splits, getattr(config, "head", None) or "linear", GraphConfig())
+        head = _checked_head(images, splits, getattr(config, "head", None) or "linear", GraphConfig())
     if isinstance(config, FinetuneConfig):
         splits = finetuning_splits(images, splits, config.label_count, config.validate, config.split_seed)
         views = default_probe_views(None, origin.gains_from_views())
-    if reports:
-        planned = history.after_fitting(images, splits)
-        select_test_sets(runtime, config.report, source, task, encoder.input, planned, lambda: images)
     indices = splits.train if supervised else splits.pretrain
     indices = resume.format_1_images(images, splits, format_1, supervised) if format_1 else indices
     targets = task.targets(images, indices) if supervised else None
+    history = history.after_training(images, splits, indices, supervised)
+    fitted = history.after_fitting(images, splits)
+    test_sets = select_test_sets(config.report, images, task, encoder.input, fitted, images) if reports else None
 
     size, from_hub = encoder.image_size, encoder.architecture.from_hub
-    resolved = resolve_training(resolve_data(config, source.origin), len(indices), size, from_hub, runtime.accelerator)
-    compiles = bool(resolved.compile) and _can_compile(runtime, required=bool(config.compile))
-    run = runtime.choose_run(config.out, source.name)
+    resolved = resolve_training(resolve_data(config, source.origin), len(indices), size, from_hub, accelerator)
+    compiles = bool(resolved.compile) and _can_compile(accelerator, required=bool(config.compile))
+    run = choose_run(config.out, source.name)
     if origin.is_run(run):
         raise UserError(f"{run.folder} is the encoder to start from; choose another --out")
     resolved = replace(resolved, out=run.folder, encoder=Path(origin.name), compile=compiles)
-    return TrainingJob(resolved, runtime, run, images, splits, task, origin, encoder, head, views, indices, targets)
+    shared = resolved, accelerator, run, images, splits, task, origin, encoder, head, views
+    return TrainingJob(*shared, indices, targets, history, test_sets)
 
 
 def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
-    runtime, origin = Runtime(config.hardware, config.wandb), EncoderSource(config.encoder)
-    encoder, source = encoder_for(runtime, origin, find_source(config), config.image_size, config.seed)
+    accelerator, origin = hardware.start(config.hardware), EncoderSource(config.encoder)
+    encoder, source = encoder_for(origin, find_source(config), accelerator.device, config.image_size, config.seed)
     if config.out and origin.is_run(Run(config.out)) and encoder.image_size != origin.trained_size():
         raise UserError("a probe at another --image-size needs an --out of its own")
-    images, splits = load_and_split(runtime, config, source, encoder.input, origin.provenance().history)
+    images, splits = load_and_split(config, source, encoder.input, origin.provenance().history)
     encoder.set_input(scaling=images.decoded.scaling)
     task = task_for(images, splits)
-    head = _checked_head(runtime, images, splits, config.head or "linear", config.graph)
-    run = runtime.choose_run(config.out, f"{source.name}-probe")
+    head = _checked_head(images, splits, config.head or "linear", config.graph)
+    run = choose_run(config.out, f"{source.name}-probe")
     resolved = replace(
         resolve_data(config, source.origin),
         out=run.folder,
@@ -88,13 +93,11 @@ def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
         views=default_probe_views(config.views, origin.gains_from_views()),
         augment=resolve_augment(config.augment, encoder.image_size, encoder.architecture.from_hub),
     )
-    return Job(resolved, runtime, run, images, splits, task, origin, encoder, head, resolved.views)
+    return Job(resolved, accelerator, run, images, splits, task, origin, encoder, head, resolved.views)
 
 
-def _trainable(runtime: Runtime, config: TrainingConfig, origin: EncoderSource, source: Source) -> ConvEncoder:
-    size = config.image_size or default_image_size(
-        native_size(source), runtime.device, origin.trained_size(), trains_hub=origin.from_hub
-    )
+def _trainable(config: TrainingConfig, origin: EncoderSource, source: Source, device: torch.device) -> ConvEncoder:
+    size = config.image_size or default_image_size(native_size(source), device, origin.trained_size(), origin.from_hub)
     encoder = origin.load(size, config.seed, config.model.attention, config.model.pooling)
     if not isinstance(encoder, ConvEncoder):
         kind = encoder.architecture.backbone
@@ -102,7 +105,7 @@ def _trainable(runtime: Runtime, config: TrainingConfig, origin: EncoderSource, 
     return encoder
 
 
-def _checked_head(runtime: Runtime, images: Manifest, splits: Splits, kind: HeadKind, graph: GraphConfig) -> Head:
+def _checked_head(images: Manifest, splits: Splits, kind: HeadKind, graph: GraphConfig) -> Head:
     """The head to fit, once the labels are known to allow one."""
     if not len(splits.train):
         raise UserError(f"{images.name} has no labels to learn: it needs labelled images of two classes or more")
@@ -111,17 +114,17 @@ def _checked_head(runtime: Runtime, images: Manifest, splits: Splits, kind: Head
         cause = "all are copies of training images" if len(splits.left_out) else few
         raise UserError(f"{images.name} leaves no test images: {cause}")
     if kind == "linear" and graph != GraphConfig():
-        runtime.say("The graph settings apply only to --head gat or gcn")
+        say("The graph settings apply only to --head gat or gcn")
     task = task_for(images, splits)
-    runtime.say(*(f"{why}: {shortened(labels)}" for why, labels in task.check(images, splits, kind).items() if labels))
-    head = runtime.on_main(lambda: build_head(kind, task.classes, graph))
-    runtime.say(*head.notes)
+    say(*(f"{why}: {shortened(labels)}" for why, labels in task.check(images, splits, kind).items() if labels))
+    head = on_main(lambda: build_head(kind, task.classes, graph))
+    say(*head.notes)
     return head
 
 
-def _can_compile(runtime: Runtime, required: bool) -> bool:
-    if cause := hardware.compile_failure(runtime.accelerator):
+def _can_compile(accelerator: Accelerator, required: bool) -> bool:
+    if cause := hardware.compile_failure(accelerator):
         if required:
             raise UserError(f"cannot compile here, so add --no-compile: {cause}")
-        runtime.say(f"Not compiling, which would be faster: {cause}")
+        say(f"Not compiling, which would be faster: {cause}")
     return not cause

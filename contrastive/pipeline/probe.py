@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from contrastive.config.defaults import default_probe_views
+from contrastive.console import say
+from contrastive.hardware import is_main_process, on_main
 from contrastive.methods.views import probe_views
 from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import Encoder
@@ -15,6 +17,7 @@ from contrastive.probing.fitting import Fit
 from contrastive.probing.probe import Probe
 from contrastive.probing.statistics import paired_gain
 from contrastive.probing.tasks.task import ProbeResult
+from contrastive.reporting.terminal import show_probe
 from contrastive.reporting.tracking import probe_summary
 from contrastive.run import Run
 
@@ -42,31 +45,27 @@ class Start(NamedTuple):
 
 
 def fit_probe(job: Job, run: Run, encoder: Encoder, start: Start | None = None) -> tuple[Classifier, ProbeResult]:
-    probe = with_views(job, encode(job, encoder, "Probing"))
+    probe = encode(job, encoder, job.probe_views)
     fit = probe.fit(job.config.seed)
     stored = store(job, run, scored(probe, fit, _LABEL_SHARES), start, fitted_on_views=job.probe_views != 0)
-    if job.runtime.is_main and (artifacts := job.head.artifacts(fit.network)):
-        job.runtime.say(f"Label graph: {run.save_label_graph(*artifacts)}")
+    if is_main_process() and (artifacts := job.head.artifacts(fit.network)):
+        say(f"Label graph: {run.save_label_graph(*artifacts)}")
     return stored
 
 
 def probe_start(job: Job) -> Start:
     """What `probe` would give for the starting weights."""
-    probe, seed = encode(job, job.encoder, "Probing the starting weights"), job.config.seed
+    probe, seed = encode(job, job.encoder), job.config.seed
     by_default = default_probe_views(job.probe_views, job.origin.gains_from_views())
     plain = scored(probe, probe.fit(seed)) if by_default != job.probe_views else None
-    augmented = scored(probe, with_views(job, probe).fit(seed))
+    probe.add_views(probe_views(job.config.augment), job.probe_views)
+    augmented = scored(probe, probe.fit(seed))
     return Start(plain, augmented.classifier) if plain else Start(augmented)
 
 
-def encode(job: Job, encoder: Encoder, title: str, neighbours: int | None = None) -> Probe:
-    with job.runtime.progress(title) as advance:
-        return Probe(encoder, job.images, job.splits, job.task, job.runtime.accelerator, job.head, advance, neighbours)
-
-
-def with_views(job: Job, probe: Probe) -> Probe:
-    with job.runtime.progress("Encoding views") as advance:
-        probe.add_views(probe_views(job.config.augment), job.probe_views, advance)
+def encode(job: Job, encoder: Encoder, views: int | None = 0, neighbours: int | None = None) -> Probe:
+    probe = Probe(encoder, job.images, job.splits, job.task, job.accelerator, job.head, neighbours)
+    probe.add_views(probe_views(job.config.augment), views)
     return probe
 
 
@@ -96,7 +95,7 @@ def store(
         run.save_history(history.after_fitting(job.images, job.splits))
         run.save_head(probed.classifier, asdict(result), augmentations)
 
-    job.runtime.on_main(save)
-    job.runtime.terminal.show_probe(result)
-    job.runtime.tracker.log("probe", probe_summary, result)
+    on_main(save)
+    show_probe(result)
+    job.tracker.log("probe", probe_summary, result)
     return probed.classifier, result

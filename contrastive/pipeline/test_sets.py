@@ -1,6 +1,5 @@
 """Finding and checking all the images that a report scores. It needs no weights, so `prepare` does it first."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -8,25 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from contrastive.config.report import GROUPS, LARGEST_TEST_SIZE, ReportConfig, expand_names
-from contrastive.data.decode import native_size, sampled_bounds
+from contrastive.data.decode import native_size
 from contrastive.data.duplicates.groups import duplicates_among
 from contrastive.data.images import ImageSet
 from contrastive.data.input_spec import InputSpec
 from contrastive.data.readers.find import find_images
 from contrastive.data.readers.rgbd import with_extra_channels
-from contrastive.data.readers.source import Source
 from contrastive.data.splits import History, Splits, scored_images
 from contrastive.errors import UserError
-from contrastive.pipeline.inputs import load
-from contrastive.pipeline.runtime import Runtime
+from contrastive.pipeline.inputs import load_for
 from contrastive.probing.tasks import task_of
 from contrastive.probing.tasks.task import Task
 from contrastive.robustness_eval.released import ReleasedArrays, ReleasedFolders, open_released
 from contrastive.robustness_eval.suites import Perturbation, Suite, generate, stored
 from contrastive.run import Run
-
-type TrainingImages = Callable[[], ImageSet | None]
-"""Gives the data that a classifier learnt from, if that is still to be had."""
 
 
 class TestSets(NamedTuple):
@@ -47,35 +41,26 @@ class TestSets(NamedTuple):
 
 
 def select_test_sets(
-    runtime: Runtime,
-    config: ReportConfig,
-    source: Source,
-    task: Task,
-    spec: InputSpec,
-    history: History,
-    training_images: TrainingImages,
+    config: ReportConfig, images: ImageSet, task: Task, spec: InputSpec, history: History, known: ImageSet | None
 ) -> TestSets:
-    """The test sets for a classifier with this `task`, input and `history`."""
-
-    def test_images(source: Source) -> tuple[ImageSet, Splits]:
-        source = with_extra_channels(source, spec)
-        images = load(runtime, source, spec.image_size, spec.scaling.completed(sampled_bounds(source)))
-        return images, scored_images(images, _with_duplicates_in(images, history, training_images()))
+    """The test sets for a classifier with this `task`, input and `history`, whose training data is `known` or lost."""
 
     def sampled(images: ImageSet, test: np.ndarray) -> Suite:
         count = len(test) if config.test_images == "all" else config.test_images
         return Suite(images, *task.sample(images, test, count, config.seed))
 
     released = open_released(config.corrupted, task) if config.corrupted else None
-    images, splits = test_images(source)
-    size = released.size if released else config.image_size or min(native_size(source), LARGEST_TEST_SIZE)
+    splits = _test_split(images, history, known)
+    size = (
+        released.size if released else config.image_size or min(native_size(images.decoded.source), LARGEST_TEST_SIZE)
+    )
     resized = replace(images, size=size)
     sample = sampled(resized, released.match(resized, splits.test, task.classes) if released else splits.test)
     duplicates = Suite.of_all(images, splits.left_out) if splits.given and len(splits.left_out) else None
     shifted = None
     if config.shifted:
-        others, their_splits = test_images(find_images(config.shifted, "folders"))
-        shifted = sampled(others, their_splits.test)
+        others = load_for(spec, with_extra_channels(find_images(config.shifted, "folders"), spec))
+        shifted = sampled(others, _test_split(others, history, known).test)
     if config.baseline:
         _check_baseline(Run(config.baseline), images, splits.test, task, spec)
     return TestSets(
@@ -83,14 +68,14 @@ def select_test_sets(
     )
 
 
-def _with_duplicates_in(images: ImageSet, history: History, known: ImageSet | None) -> History:
+def _test_split(images: ImageSet, history: History, known: ImageSet | None) -> Splits:
     """A history holds only hashes, which do not show that another folder has near duplicates of `known` images."""
+    splits = scored_images(images, history)
     if not known or known.decoded.source.origin == images.decoded.source.origin:
-        return history
+        return splits
     taught = np.flatnonzero(np.isin(known.content_hashes, np.union1d(history.fitted, history.supervised)))
-    offered = scored_images(images, history).test
-    duplicates = offered[duplicates_among(images.thumbnails(offered), known.thumbnails(taught))]
-    return replace(history, fitted=np.union1d(history.fitted, images.content_hashes[duplicates]))
+    duplicates = splits.test[duplicates_among(images.thumbnails(splits.test), known.thumbnails(taught))]
+    return scored_images(images, replace(history, fitted=np.union1d(history.fitted, images.content_hashes[duplicates])))
 
 
 def _perturbed(suite: Suite, config: ReportConfig, released: ReleasedArrays | ReleasedFolders | None) -> Suite:

@@ -7,11 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, PartialState
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
+from contrastive.console import progress_bar
 from contrastive.data.images import Augment, ImageSet
 from contrastive.hardware import seeded
 
@@ -39,23 +40,17 @@ def inference_batch(image_size: int, device: torch.device) -> int:
     return max(8, (2**18 if device.type == "cpu" else 2**22) // image_size**2)
 
 
-def in_batches[T](
-    work: Callable[[np.ndarray], T],
-    count: int,
-    batch_size: int,
-    accelerator: Accelerator,
-    progress: Callable[[float], None] | None = None,
-) -> list[T]:
+def in_batches[T](work: Callable[[np.ndarray], T], count: int, batch_size: int, title: str = "") -> list[T]:
     """The results of `work` on consecutive batches of the positions below `count`, in order, in every process.
 
     Processes take whole batches in turn, so each position is done once, in the batch that one process would make.
     """
-    firsts = range(0, count, batch_size)[accelerator.process_index :: accelerator.num_processes]
+    firsts = range(0, count, batch_size)[PartialState().process_index :: PartialState().num_processes]
     results = []
-    for done, first in enumerate(firsts, 1):
-        results.append((first, work(np.arange(first, min(first + batch_size, count)))))
-        if progress:
-            progress(done / len(firsts))
+    with progress_bar(title) as advance:
+        for done, first in enumerate(firsts, 1):
+            results.append((first, work(np.arange(first, min(first + batch_size, count)))))
+            advance(done / len(firsts))
     return [result for _, result in sorted(gather_object(results), key=lambda pair: pair[0])]
 
 
@@ -64,7 +59,7 @@ def extract_features(
     images: ImageSet,
     indices: np.ndarray,
     accelerator: Accelerator,
-    progress: Callable[[float], None] | None = None,
+    title: str = "",
     augment: Augment | None = None,
 ) -> Tensor:
     """The features (len(numbers), width) of some images, on the CPU, in the number format that the encoder ran in.
@@ -80,5 +75,4 @@ def extract_features(
         return frozen(batch).cpu()
 
     with torch.no_grad(), accelerator.autocast():
-        batches = in_batches(encode, len(indices), inference_batch(images.size, device), accelerator, progress)
-    return torch.cat(batches)
+        return torch.cat(in_batches(encode, len(indices), inference_batch(images.size, device), title))

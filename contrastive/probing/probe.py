@@ -1,6 +1,7 @@
 """The probe: a head on frozen features, and its scores on the test images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,46 +21,40 @@ from contrastive.probing.statistics import interval
 from contrastive.probing.tasks.task import ProbeResult, Task
 
 _USUAL_VIEWS = 20_000
-_LINEAR = Head()
 
 
+@dataclass
 class Probe:
     """The labelled images' features, computed once, to fit and score heads on. `encoder` is left as it is.
 
-    Args:
+    Attributes:
         neighbours: If no head is to be fitted, encode only about this many training images, for the kNN score.
     """
 
-    def __init__(
-        self,
-        encoder: Encoder,
-        images: ImageSet,
-        splits: Splits,
-        task: Task,
-        accelerator: Accelerator,
-        head: Head = _LINEAR,
-        progress: Callable[[float], None] | None = None,
-        neighbours: int | None = None,
-    ) -> None:
-        self.encoder, self.images, self.splits = encoder, images, splits
-        self.task, self.accelerator, self.head = task, accelerator, head
-        self.widths = sorted({encoder.map_width, encoder.width})
-        self.known = label_budget(images, splits.train, neighbours) if neighbours else splits.train
+    encoder: Encoder
+    images: ImageSet
+    splits: Splits
+    task: Task
+    accelerator: Accelerator
+    head: Head = field(default_factory=Head)
+    neighbours: int | None = None
+
+    def __post_init__(self) -> None:
+        splits, self.widths = self.splits, sorted({self.encoder.map_width, self.encoder.width})
+        self.known = label_budget(self.images, splits.train, self.neighbours) if self.neighbours else splits.train
         self.with_copies = np.union1d(splits.test, splits.left_out) if splits.given and len(splits.left_out) else None
         tested = splits.test if self.with_copies is None else self.with_copies
         self.indices = np.unique(np.concatenate([self.known, splits.validation, tested]))
-        self.features = extract_features(encoder, images, self.indices, accelerator, progress)
+        self.features = extract_features(self.encoder, self.images, self.indices, self.accelerator, "Encoding")
         self.clean = len(self.indices)
 
-    def add_views(
-        self, augment: nn.Module, count: int | None = None, progress: Callable[[float], None] | None = None
-    ) -> None:
+    def add_views(self, augment: nn.Module, count: int | None = None) -> None:
         """Give every later fit `count` augmented views of each of its images as well; by default one, up to a limit."""
         if count == 0:
             return
         indices = np.random.default_rng(0).permutation(np.tile(self.splits.train, count or 1))  # Mixes the occluders.
         indices, augment = indices if count else indices[:_USUAL_VIEWS], augment.to(self.accelerator.device)
-        views = extract_features(self.encoder, self.images, indices, self.accelerator, progress, augment)
+        views = extract_features(self.encoder, self.images, indices, self.accelerator, "Encoding views", augment)
         self.indices, self.features = np.concatenate([self.indices, indices]), torch.cat([self.features, views])
 
     def fit(self, seed: int = 0) -> Fit:
@@ -93,7 +88,7 @@ class Probe:
     def knn_accuracy(self) -> float:
         known, test = (self._clean_rows(part, self.encoder.map_width) for part in (self.known, self.splits.test))
         rows = (each.to(self.accelerator.device) for each in (*known, *test))
-        return on_main(self.accelerator, lambda: knn_accuracy(*rows))
+        return on_main(lambda: knn_accuracy(*rows))
 
     def result(self, fit: Fit, label_shares: Sequence[float] = ()) -> ProbeResult:
         """All scores on the test images; for one class an image, also with only `label_shares` of the labels."""
@@ -122,7 +117,7 @@ class Probe:
             rows = Rows(features, targets, *masks, widths, self.clean, None if fold is None else on_device(fold))
             return self.task.fit(rows, self.head, seed)
 
-        return on_main(self.accelerator, work)
+        return on_main(work)
 
     def _clean_rows(self, indices: np.ndarray, width: int | None = None) -> tuple[Tensor, Tensor]:
         features = self.features[np.searchsorted(self.indices[: self.clean], indices), :width]

@@ -1,13 +1,15 @@
 """Running a frozen model over images straight from their files, holding only a block of them at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from itertools import batched
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from contrastive.console import progress_bar
 from contrastive.data.decode import decode_many, sampled_bounds
 from contrastive.data.input_spec import join_channels
 from contrastive.data.readers.rgbd import read_extra_channels
@@ -30,18 +32,16 @@ class Stream:
         self.scaling = model.input.scaling.completed(sampled_bounds(source))
         self.unreadable: dict[int, str] = {}
 
-    def blocks(self, progress: Callable[[float], None]) -> Iterator[tuple[list[str], Tensor]]:
+    def blocks(self, title: str) -> Iterator[tuple[list[str], Tensor]]:
         """The names of some images, and their outputs (n, D) in float32."""
         count, batch_size = len(self.source.entries), inference_batch(self.model.image_size, self.accelerator.device)
-        block_size = batch_size * self.accelerator.num_processes
-        for first in range(0, count, block_size):
-            last = min(first + block_size, count)
-            results = in_batches(partial(self._run, first), last - first, batch_size, self.accelerator)
-            for indices, outputs, faults in results:
-                self.unreadable |= faults
-                readable = [index not in faults for index in indices]
-                yield [self.source.entries[n].name for n in indices if n not in faults], outputs[readable]
-            progress(last / count)
+        with progress_bar(title) as advance:
+            for block in batched(range(count), batch_size * self.accelerator.num_processes, strict=False):
+                for indices, outputs, faults in in_batches(partial(self._run, block[0]), len(block), batch_size):
+                    self.unreadable |= faults
+                    readable = [index not in faults for index in indices]
+                    yield [self.source.entries[n].name for n in indices if n not in faults], outputs[readable]
+                advance((block[-1] + 1) / count)
 
     def _run(self, first: int, positions: np.ndarray) -> tuple[list[int], Tensor, dict[int, str]]:
         indices = (first + positions).tolist()

@@ -11,6 +11,8 @@ from typing import Any
 import wandb
 
 from contrastive.config.runtime import WandbConfig
+from contrastive.console import say
+from contrastive.hardware import is_main_process
 from contrastive.probing.statistics import Estimate
 from contrastive.probing.tasks.task import ProbeResult
 from contrastive.reporting.wording import figures
@@ -24,10 +26,10 @@ _FINISH_SECONDS = 60
 
 
 class Tracker:
-    """Logs to W&B while a run is open. A failure of W&B is reported through `say`, and logging stops."""
+    """Logs to W&B while a run is open. A failure of W&B is reported, and logging stops."""
 
-    def __init__(self, config: WandbConfig, say: Callable[..., None]) -> None:
-        self.config, self.say = config, say
+    def __init__(self, config: WandbConfig) -> None:
+        self.config = config
         self.run: wandb.Run | None = None
 
     @contextmanager
@@ -62,6 +64,8 @@ class Tracker:
                 self.run.log({f"{section}/{name}": value for name, value in content(*arguments).items()})
 
     def _modes_to_try(self) -> list[str]:
+        if not is_main_process():
+            return []
         asked = os.environ.get("WANDB_MODE") if self.config.mode == "auto" else self.config.mode
         mode = asked or wandb.setup().settings.mode  # That is where `wandb offline` shows.
         if mode != "online":
@@ -69,7 +73,7 @@ class Tracker:
         if _logged_in():
             return ["online", "offline"]
         if asked:
-            self.say("W&B cannot go online, as you are not logged in; run `wandb login`")
+            say("W&B cannot go online, as you are not logged in; run `wandb login`")
         return ["offline"]
 
     def _start(self, mode: str, folder: Path, settings: dict[str, Any]) -> None:
@@ -93,7 +97,7 @@ class Tracker:
             ),
         )
         self.run.define_metric("train/*", step_metric="train/step")
-        self.say(f"W&B: {self.run.url}" if mode == "online" else f"W&B: offline, in {folder / 'wandb'}")
+        say(f"W&B: {self.run.url}" if mode == "online" else f"W&B: offline, in {folder / 'wandb'}")
 
     @contextmanager
     def _tolerating_failure(self, outcome: str = _GIVING_UP) -> Iterator[None]:
@@ -101,7 +105,7 @@ class Tracker:
             yield
         except Exception as error:
             self.run = None
-            self.say(f"{outcome}: {' '.join(str(error).split())}")
+            say(f"{outcome}: {' '.join(str(error).split())}")
 
 
 def _logged_in() -> bool:

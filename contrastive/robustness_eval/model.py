@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import xxhash
 from accelerate import Accelerator
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from contrastive.data.input_spec import InputSpec, join_channels
@@ -15,7 +15,7 @@ from contrastive.models.classifier import Classifier
 from contrastive.probing.features import frozen_copy
 from contrastive.probing.tasks import task_of
 from contrastive.probing.tasks.task import Task
-from contrastive.run import Provenance
+from contrastive.run import Provenance, StoredClassifier
 
 _CELLS = 4
 
@@ -24,16 +24,13 @@ class ModelUnderTest:
     """A frozen copy of any module from images to logits. RGB of another size is resized for it."""
 
     def __init__(
-        self,
-        name: str,
-        module: nn.Module,
-        task: Task,
-        spec: InputSpec,
-        accelerator: Accelerator,
-        provenance: Provenance | None = None,
+        self, name: str, module: Any, accelerator: Accelerator, task: Task | None = None, size: int = 0
     ) -> None:
-        self.name, self.task, self.input, self.accelerator = name, task, spec, accelerator
-        self.provenance = provenance or Provenance()
+        """A `Classifier` knows its task and its input. For another module, give the `task` and the image `size`."""
+        self.name, self.accelerator, self.task = name, accelerator, task or task_of(module)
+        self.input = module.input if isinstance(module, Classifier) else InputSpec(image_size=size)
+        self.encoder = module.encoder.architecture.backbone if isinstance(module, Classifier) else None
+        self.provenance = module.provenance if isinstance(module, StoredClassifier) else Provenance()
         weights = xxhash.xxh64()
         for value in module.state_dict().values():
             if isinstance(value, Tensor):
@@ -41,12 +38,6 @@ class ModelUnderTest:
         self.digest = weights.hexdigest()
         self.module: Any = frozen_copy(module, accelerator.device)
         self.extra_channels: Tensor | None = None
-
-    @classmethod
-    def of(
-        cls, name: str, classifier: Classifier, accelerator: Accelerator, provenance: Provenance | None = None
-    ) -> ModelUnderTest:
-        return cls(name, classifier, task_of(classifier), classifier.input, accelerator, provenance)
 
     def with_extra_channels(self, channels: Tensor | None) -> ModelUnderTest:
         """This model for one batch, whose extra channels stay as they are while its RGB is perturbed."""

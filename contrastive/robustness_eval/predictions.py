@@ -1,6 +1,6 @@
 """Scoring a classifier on a suite. Every figure of a report is computed from these predictions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from contrastive.config.report import GROUPS
+from contrastive.console import progress_bar
 from contrastive.errors import UserError
 from contrastive.probing.features import in_batches, inference_batch
 from contrastive.probing.tasks import task_type
@@ -79,9 +80,7 @@ class Predictions:
         return differs.reshape(*differs.shape[:3], -1).any(axis=3)[..., : self.sample_size]
 
 
-def predict_suite(
-    models: Sequence[ModelUnderTest], suite: Suite, progress: Callable[[float], None] | None = None
-) -> list[Predictions]:
+def predict_suite(models: Sequence[ModelUnderTest], suite: Suite) -> list[Predictions]:
     """Predict every version of every image, holding one version of one batch at a time.
 
     Models after the first are only there to compare with, and see the same standard corruptions alone.
@@ -100,15 +99,13 @@ def predict_suite(
             for model, own, wanted in zip(bound, answers, names, strict=True):
                 if name in wanted:
                     own.append(model.task.decide(model.logits(images)))
-            if progress:
-                share = len(positions) * accelerator.num_processes * done / len(versions)
-                progress(min(1, (positions[0] + share) / count))
+            advance(min(1, (positions[0] + len(positions) * accelerator.num_processes * done / len(versions)) / count))
         return [[torch.stack(column).cpu().numpy() for column in zip(*own, strict=True)] for own in answers]
 
     usual = inference_batch(models[0].input.image_size, accelerator.device)
     batch_size = min(usual, _BATCH_PIXELS // suite.images.size**2 or 1)
-    with torch.no_grad(), accelerator.autocast():
-        batches = in_batches(predict, count, batch_size, accelerator)
+    with torch.no_grad(), accelerator.autocast(), progress_bar("Scoring" if versions else "") as advance:
+        batches = in_batches(predict, count, batch_size, "" if versions else "Scoring clean images")
     return [_collected(model, suite, own, parts) for model, own, *parts in zip(models, names, *batches, strict=True)]
 
 

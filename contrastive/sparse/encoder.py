@@ -71,9 +71,7 @@ class SparseEncoder(Encoder):
             return torch.cat(list(self._maps(_LAYERS, images).values()), dim=1)
 
     @torch.no_grad()
-    def learn(
-        self, batches: Callable[[int], Iterable[Tensor]], count: int, iterations: int, progress: Callable[[float], None]
-    ) -> None:
+    def learn(self, batches: Callable[[int], Iterable[Tensor]], count: int, iterations: int, advance: Callable) -> None:
         """Learn each layer's dictionaries, then the pyramids. `batches(n)` gives the first n of `count` images.
 
         An image has many signals but only one top cell, so the dictionaries need fewer images than the pyramids.
@@ -87,7 +85,7 @@ class SparseEncoder(Encoder):
             ]
             for done, (coder, signals) in enumerate(zip(layer.values(), zip(*samples, strict=True), strict=True), 1):
                 coder.learn(torch.cat(signals), iterations)
-                progress(0.25 * (level + done / len(layer)))
+                advance(0.25 * (level + done / len(layer)))
         moments = dict.fromkeys(self.pyramids, torch.zeros(()))
         for batch in batches(count):
             for name, maps in self._maps(_LAYERS, batch).items():

@@ -4,8 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from contrastive.config.training import OptimizerConfig
+from contrastive.console import progress_bar
 from contrastive.data.batches import Batches
 from contrastive.errors import UserError
 from contrastive.hardware import seeded
@@ -34,18 +34,15 @@ class StoppedError(KeyboardInterrupt):
         self.signal = signal
 
 
-@dataclass(frozen=True)
-class Hooks:
+class Hooks(NamedTuple):
     """What the loop tells its caller. Every process calls each of them at the same step.
 
     Attributes:
-        advance: Gets the progress from 0 to 1 after every step.
         log: Gets a row of metrics every `LOG_STEPS` steps.
         validate: Gives further metrics, `VALIDATIONS` times in a run.
         save: Gets a state from which the run can resume, every `checkpoint_seconds` and at the end.
     """
 
-    advance: Callable[[float], None]
     log: Callable[[dict[str, float]], None]
     validate: Callable[[], dict[str, float]]
     save: Callable[[dict[str, Any]], None]
@@ -61,9 +58,7 @@ class Trainer:
         self.method = method.to(accelerator.device).train()
         for branch in method.branches():
             branch.encoder.train(not config.frozen_norms)
-        self.config = config
-        self.accelerator = accelerator
-        self.seed = seed
+        self.config, self.accelerator, self.seed = config, accelerator, seed
         # Prepared optimisers would each update the loss scale, so that the second unscales by the wrong one.
         self.model, self.optimizers = accelerator.prepare(method), build_optimizers(method, config)
         self.step = 0
@@ -114,9 +109,9 @@ class Trainer:
         """Train until `length` is reached."""
         clock = Clock(self.seconds)
         feed = batches.from_step(self.step, self.accelerator.device)
-        progress = self.progress(length)
+        progress, status = self.progress(length), ""
         saved_at, logged_at, waited = self.seconds, (self.step, self.seconds), 0.0
-        with clock.catching_signals(), seeded(self.seed):
+        with clock.catching_signals(), seeded(self.seed), progress_bar("Training") as advance:
             while progress < 1:
                 asked = time.monotonic()
                 batch, targets = next(feed)
@@ -124,13 +119,14 @@ class Trainer:
                 embeddings = self.take_step(batch, progress, targets)
                 self.seconds, signal = clock.read()
                 before, progress = progress, self.progress(length)
-                hooks.advance(progress)
+                advance(progress, status)
 
                 validate = int(progress * VALIDATIONS) > int(before * VALIDATIONS)
                 if validate or self.step % LOG_STEPS == 0:
                     images, seconds = (self.step - logged_at[0]) * batches.size, self.seconds - logged_at[1]
                     row = self._row(batches, embeddings)
                     row |= {"images_per_second": images / seconds, "data_wait": waited / seconds}
+                    status = f"loss {row['loss']:.3f}, {images / seconds:,.0f} images/s"
                     hooks.log(row | (hooks.validate() if validate else {}))
                     logged_at, waited = (self.step, clock.read()[0]), 0.0
                 if signal or progress == 1 or self.seconds - saved_at >= hooks.checkpoint_seconds:

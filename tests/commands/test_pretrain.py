@@ -159,7 +159,7 @@ def test_nothing_is_overwritten_unasked(short, finished, tmp_path, refusal):
     assert weights(finished.folder) == before
     (tmp_path / "config.yaml").write_text("mine")
     assert "not a run folder" in refusal(*short(tmp_path, "--overwrite"))
-    with Run(tmp_path / "live").locked():
+    with Run(tmp_path / "live").lock():
         assert "in use" in refusal(*short(tmp_path / "live", "--overwrite"))
 
 

@@ -10,7 +10,7 @@ import torchvision
 from PIL import Image
 
 from contrastive import PretrainConfig, UserError
-from contrastive.data.decode import decode
+from contrastive.data.decode import decode, decode_many
 from contrastive.data.images import load_images
 from contrastive.data.manifest import NO_LABEL
 from contrastive.data.readers.find import find_images
@@ -53,14 +53,17 @@ def test_two_builds_at_once_give_the_same_pixels_and_leave_the_data_folder_alone
     assert torch.equal(first, second) and first.flatten(1).any(dim=1).all() and len(list(tmp_path.iterdir())) == 300
 
 
-def test_an_interrupted_build_is_done_again(tmp_path, write_images):
+def test_an_interrupted_build_is_done_again(tmp_path, write_images, monkeypatch):
     write_images(tmp_path, 300, size=16)
 
-    def interrupt(_):
-        raise KeyboardInterrupt
+    def first_block_only(source, indices, *arguments, **options):
+        if indices[0]:
+            raise KeyboardInterrupt
+        return decode_many(source, indices, *arguments, **options)
 
-    with pytest.raises(KeyboardInterrupt):
-        load_images(find_images(tmp_path), 16, interrupt)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("contrastive.data.cache.decode_many", first_block_only)
+        load_images(find_images(tmp_path), 16)
     assert everything(tmp_path, 16).flatten(1).any(dim=1).sum() == 300
 
 

@@ -36,7 +36,7 @@ def test_an_offline_run_holds_the_curves_and_the_tables_but_no_image(finished):
 ASK_WANDB = """
 import json, os, sys, wandb
 from pathlib import Path
-from contrastive.reporting.tracking import Tracker, WandbConfig
+from contrastive.reporting import tracking
 
 def refuse(mode, **_):
     modes.append(mode)
@@ -49,7 +49,8 @@ for netrc, environment, mode in json.loads(sys.argv[1]):
     os.environ.pop("WANDB_MODE", None)
     os.environ |= environment
     modes, said = [], []
-    with (tracker := Tracker(WandbConfig(mode=mode), said.append)).open(Path(), {}):
+    tracking.say = said.append
+    with (tracker := tracking.Tracker(tracking.WandbConfig(mode=mode))).open(Path(), {}):
         tracker.log("train", dict, {"step": 1})
     outcomes.append([modes, said])
 print(json.dumps(outcomes))
@@ -115,7 +116,7 @@ def test_an_outage_that_begins_during_a_run_does_not_hold_it_up(tmp_path):
 
     program = (
         "from pathlib import Path; from contrastive.reporting import tracking; tracking._FINISH_SECONDS = 2\n"
-        "with (tracker := tracking.Tracker(tracking.WandbConfig(mode='online'), print)).open(Path(), {}):\n"
+        "with (tracker := tracking.Tracker(tracking.WandbConfig(mode='online'))).open(Path(), {}):\n"
         "    tracker.log('train', dict, {'step': 1})"
     )
     with serving(answer) as address:
