@@ -44,12 +44,12 @@ class Output:
     def is_free(self) -> bool:
         return not self.path.exists(follow_symlinks=False) or self._may_replace()
 
-    def check(self) -> None:
+    def check(self, remedy: str = "add --overwrite") -> None:
         """Fail before the work, and not after it, if the file cannot be written."""
         if self.path.is_dir():
             raise UserError(f"{self.path} is a folder; choose another --out")
         if not self.is_free():
-            raise UserError(f"{self.path} exists; choose another --out, or add --overwrite")
+            raise UserError(f"{self.path} exists; choose another --out, or {remedy}")
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -15,7 +15,7 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list, gather_object
 
-from contrastive.config.runtime import HardwareConfig
+from contrastive.config.common import HardwareConfig
 from contrastive.console import CONSOLE
 from contrastive.errors import UserError
 

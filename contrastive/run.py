@@ -5,10 +5,10 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -54,8 +54,7 @@ _OF_HEAD = (_HEAD, *_OPTIONAL)
 _ALL = (*_OF_HEAD, _ENCODER, _CHECKPOINT, _HISTORY, _METRICS, _CONFIG, _DESCRIPTION)
 
 
-@dataclass(frozen=True)
-class Provenance:
+class Provenance(NamedTuple):
     """What an encoder has been through.
 
     Attributes:
@@ -63,7 +62,7 @@ class Provenance:
     """
 
     augmentations: list[str] | None = None
-    history: History = field(default_factory=History)
+    history: History = History()
 
 
 class StoredClassifier(Classifier):
@@ -187,7 +186,7 @@ class Run:
             return config
 
     def save_history(self, history: History) -> None:
-        self._own(_HISTORY).write_arrays(asdict(history))
+        self._own(_HISTORY).write_arrays(history._asdict())
 
     def provenance(self, with_head: bool = False) -> Provenance:
         stored = self._description()

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from contrastive import hardware
-from contrastive.config.data import SplitConfig
+from contrastive.config.common import SplitConfig
 from contrastive.config.defaults import default_image_size, resolve_data
 from contrastive.config.fields import Seed, UserPath, as_plain, settings
 from contrastive.console import progress_bar, say
@@ -20,7 +20,6 @@ from contrastive.data.input_spec import InputSpec
 from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.data.splits import History
 from contrastive.errors import UserError
-from contrastive.hardware import on_main, seeded
 from contrastive.models.encoder import Architecture
 from contrastive.pipeline.inputs import find_source, list_duplicates, load_and_split
 from contrastive.probing.features import inference_batch
@@ -75,14 +74,14 @@ def dictionary(config: DictionaryConfig) -> Path:
     def learn() -> None:
         run.clear(config.overwrite)
         say(f"Data: {images.name}, {counted(len(indices), 'image')} to learn from, at {size} px")
-        with seeded(config.seed), progress_bar("Learning") as advance:
+        with hardware.seeded(config.seed), progress_bar("Learning") as advance:
             encoder = SparseEncoder(architecture).to(device)
             encoder.learn(batches, len(indices), config.iterations, advance)
         run.begin(as_plain(resolved), architecture, Provenance([], history))
         run.save_encoder(encoder)
 
     with run.lock():
-        on_main(learn)
+        hardware.on_main(learn)
         list_duplicates(run, images, splits)
     say(f"Encoder: {run.folder}", "Next: " + probe_command(resolved, run.folder, len(splits.train) > 0))
     return run.folder

@@ -11,10 +11,9 @@ from contrastive.console import say
 from contrastive.data.decode import skipped_files
 from contrastive.data.readers.find import find_every_image
 from contrastive.files import writing
-from contrastive.hardware import is_main_process, on_main
 from contrastive.loading import EncoderSource
 from contrastive.pipeline.inputs import encoder_for, find_source, load_for
-from contrastive.probing.streaming import Stream
+from contrastive.probing.features import Stream
 from contrastive.reporting.wording import counted
 from contrastive.run import checked_output
 
@@ -22,14 +21,14 @@ from contrastive.run import checked_output
 def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
     accelerator = hardware.start(config.hardware)
-    out = on_main(lambda: checked_output(config.out, config.overwrite))
+    out = hardware.on_main(lambda: checked_output(config.out, config.overwrite))
     origin = EncoderSource(config.encoder)
     source = find_source(config) if config.reduce else find_every_image(config.data)
     encoder, source = encoder_for(origin, source, accelerator.device, config.image_size)
     if config.reduce:
         from contrastive.maps.mapping import check_map, map_images  # Importing scikit-learn takes a second.
 
-        on_main(lambda: check_map(config, source))
+        hardware.on_main(lambda: check_map(config, source))
         map_images(encoder, origin.provenance().history, load_for(encoder.input, source), accelerator, config)
         return config.out
     stream = Stream(encoder, source, accelerator)
@@ -40,11 +39,12 @@ def embed(config: EmbedConfig) -> Path:
     with writing(out.path), tempfile.TemporaryFile(dir=folder) as rows:
         for names, features in stream.blocks("Embedding"):
             paths += names
-            if is_main_process():
+            if hardware.is_main_process():
                 rows.write(features.numpy().tobytes())
         rows.flush()
         skipped = skipped_files(source, stream.unreadable)
-        shape = len(paths), encoder.width
-        on_main(lambda: out.write_arrays({"paths": paths, "features": np.memmap(rows, np.float32, "r", shape=shape)}))
+        if hardware.is_main_process():
+            stored = np.memmap(rows, np.float32, "r", shape=(len(paths), encoder.width))
+            out.write_arrays({"paths": paths, "features": stored})
     say(*skipped, f"Features of {counted(len(paths), 'image')}: {config.out}")
     return config.out

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from contrastive import hardware
+from contrastive.config.common import HardwareConfig
 from contrastive.config.fields import UserPath, settings
-from contrastive.config.runtime import HardwareConfig
 from contrastive.console import say
 from contrastive.matching.pairs import MatchResult, match_pair, read_homography
 from contrastive.run import checked_output

@@ -8,14 +8,13 @@ from typing import Annotated
 import torch
 
 from contrastive import hardware
-from contrastive.config.data import ImagesConfig
+from contrastive.config.common import ImagesConfig
 from contrastive.config.fields import UserPath, settings, with_suffix
 from contrastive.console import say
 from contrastive.data.decode import skipped_files
 from contrastive.data.readers.find import find_every_image
 from contrastive.data.readers.rgbd import with_extra_channels
-from contrastive.hardware import is_main_process, on_main
-from contrastive.probing.streaming import Stream
+from contrastive.probing.features import Stream
 from contrastive.probing.tasks import task_of
 from contrastive.reporting.tables import row_writer
 from contrastive.reporting.wording import counted
@@ -36,10 +35,10 @@ def predict(config: PredictConfig) -> Path:
     """Classify every image, in fp32 unless told otherwise, so that an exported model gives the same answers."""
     accelerator = hardware.start(config.hardware.exact())
     classifier = Run(config.model).classifier()
-    out = on_main(lambda: checked_output(config.out, config.overwrite))
+    out = hardware.on_main(lambda: checked_output(config.out, config.overwrite))
     source, task = with_extra_channels(find_every_image(config.data), classifier.input), task_of(classifier)
     stream = Stream(classifier, source, accelerator)
-    with out.open() if is_main_process() else nullcontext(BytesIO()) as file:
+    with out.open() if hardware.is_main_process() else nullcontext(BytesIO()) as file:
         write = row_writer(file, (*classifier.classes, *(entry.name for entry in source.entries)))
         write(["path", *task.prediction_columns(torch.empty(0, len(task.classes)))])
         for names, logits in stream.blocks("Predicting"):

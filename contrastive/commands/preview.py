@@ -12,7 +12,7 @@ from torch import Tensor
 
 from contrastive import hardware
 from contrastive.config.augment import AugmentConfig
-from contrastive.config.data import DataConfig
+from contrastive.config.common import DataConfig
 from contrastive.config.defaults import resolve_augment
 from contrastive.config.fields import ImageSize, Seed, UserPath, settings, with_suffix
 from contrastive.console import say
@@ -27,8 +27,7 @@ from contrastive.pipeline.inputs import check_outside, encoder_for, find_source
 from contrastive.reporting.pictures import contact_sheet
 from contrastive.reporting.view_pictures import finetuning_rows, pretraining_rows
 from contrastive.run import Run, checked_output
-from contrastive.sparse.encoder import SparseEncoder
-from contrastive.sparse.preview import input_rows
+from contrastive.sparse.encoder import SparseEncoder, input_rows
 
 _MARK = "robust-contrastive preview"
 

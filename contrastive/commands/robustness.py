@@ -5,11 +5,10 @@ from dataclasses import field, replace
 from torch import nn
 
 from contrastive import hardware
-from contrastive.config.data import DataConfig
+from contrastive.config.common import DataConfig, WandbConfig
 from contrastive.config.defaults import resolve_data
 from contrastive.config.fields import UserPath, as_plain, settings
 from contrastive.config.report import ReportConfig
-from contrastive.config.runtime import WandbConfig
 from contrastive.console import say
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, load_images

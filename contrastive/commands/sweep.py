@@ -9,11 +9,11 @@ import contrastive
 from contrastive import hardware
 from contrastive.commands.compare import CompareConfig, compare
 from contrastive.config.sweep import SweepConfig, planned_runs
+from contrastive.config.training import TrainingConfig
 from contrastive.console import say
 from contrastive.errors import UserError
 from contrastive.files import Output
-from contrastive.hardware import on_main
-from contrastive.pipeline.sweep_record import check_free, data_digests, record_runs
+from contrastive.pipeline.sweep_record import data_digests, record_runs
 from contrastive.reporting.pages import COMPARISON_SIGNATURE
 from contrastive.robustness_eval.comparison import Comparison
 from contrastive.run import Run
@@ -34,20 +34,19 @@ def sweep(config: SweepConfig) -> Comparison:
         raise UserError("jobs must be 1 when a launcher starts several processes")
     digests = data_digests(runs)
     comparing = CompareConfig(runs=[out / name for name in runs], out=out / "comparison.html")
-    check_free(Output(comparing.out, signature=COMPARISON_SIGNATURE))
-    on_main(lambda: record_runs(out, runs, digests))
+    Output(comparing.out, signature=COMPARISON_SIGNATURE).check("move it")
+    hardware.on_main(lambda: record_runs(out, runs, digests))
 
     waiting = [run for name, run in runs.items() if not Run(out / name).report.exists()]
     say(f"Sweep: {len(runs)} runs, of which {len(runs) - len(waiting)} are finished")
-    if config.jobs > 1:
-        share = max(1, hardware.default_threads() // config.jobs)
-        waiting = [
-            replace(run, hardware=replace(run.hardware, threads=run.hardware.threads or share)) for run in waiting
-        ]
+    share = max(1, hardware.default_threads() // config.jobs) if config.jobs > 1 else None
     train = delayed(getattr(contrastive, config.command))
-    Parallel(config.jobs, pre_dispatch="n_jobs", batch_size=1)(
-        train(replace(run, resume=Run(str(run.out)).has_checkpoint())) for run in waiting
-    )
+    Parallel(config.jobs, pre_dispatch="n_jobs", batch_size=1)(train(_continued(run, share)) for run in waiting)
     if waiting and data_digests(runs) != digests:
         raise UserError("the data changed during the sweep, so its runs do not compare; choose another --out")
-    return on_main(lambda: compare(comparing))
+    return hardware.on_main(lambda: compare(comparing))
+
+
+def _continued(run: TrainingConfig, threads: int | None) -> TrainingConfig:
+    shared = replace(run.hardware, threads=run.hardware.threads or threads)
+    return replace(run, hardware=shared, resume=Run(str(run.out)).has_checkpoint())

@@ -8,7 +8,7 @@ import torch
 from accelerate import Accelerator
 
 from contrastive.config.augment import AugmentConfig
-from contrastive.config.data import DataConfig
+from contrastive.config.common import DataConfig
 from contrastive.config.training import FinetuneConfig, OptimizerConfig, TrainingConfig
 from contrastive.errors import UserError
 

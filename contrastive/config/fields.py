@@ -1,7 +1,7 @@
 """How settings are declared: keyword-only dataclasses that validate their values and reject unknown keys."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import field
 from pathlib import Path
 from typing import Annotated, Any, Literal, dataclass_transform
@@ -22,16 +22,20 @@ def as_plain(config: object) -> dict[str, Any]:
     return TypeAdapter(type(config)).dump_python(config, mode="json")
 
 
-def differences(before: dict[str, Any], now: dict[str, Any], ignored: Collection[str] = (), prefix: str = "") -> str:
+def dotted(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings under dotted keys. An empty group gives None."""
+    for name, value in values.items():
+        key = prefix + str(name).replace("-", "_")
+        if isinstance(value, dict):
+            yield from dotted(value, key + ".") if value else [(key, None)]
+        else:
+            yield key, value
+
+
+def differences(before: dict[str, Any], now: dict[str, Any], ignored: Collection[str]) -> str:
     """What changed between two nested sets of settings, in words; empty if nothing did."""
-    changes = [
-        differences(before.get(key, {}), value, prefix=f"{prefix}{key}.")
-        if isinstance(value, dict)
-        else f"{prefix}{key} was {before.get(key)}, is now {value}"
-        for key, value in now.items()
-        if key not in ignored and before.get(key) != value
-    ]
-    return "; ".join(filter(None, changes))
+    earlier, compared = dict(dotted(before)), dotted({key: value for key, value in now.items() if key not in ignored})
+    return "; ".join(f"{key} was {earlier.get(key)}, is now {new}" for key, new in compared if earlier.get(key) != new)
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from contrastive.config.fields import dotted
 from contrastive.config.yaml_files import MAX_DEPTH, read_yaml
 from contrastive.errors import UserError
 from contrastive.files import Signature, has_signature
@@ -142,16 +143,6 @@ def _read_file(path: Path, leaves: dict[str, FieldInfo], faults: list[str]) -> d
             values[key] = value
     faults += [f"{path}: {fault}" for fault in _unknown_keys(values, leaves)]
     return {key: value for key, value in values.items() if _is_known(key, leaves)}
-
-
-def dotted(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested settings under dotted keys. An empty group gives None."""
-    for name, value in values.items():
-        key = prefix + str(name).replace("-", "_")
-        if isinstance(value, dict):
-            yield from dotted(value, key + ".") if value else [(key, None)]
-        else:
-            yield key, value
 
 
 def _nested(values: dict[str, Any]) -> dict[str, Any]:

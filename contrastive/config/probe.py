@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from contrastive.config.augment import AugmentConfig
-from contrastive.config.data import DataConfig, SplitConfig
+from contrastive.config.common import DataConfig, SplitConfig, WandbConfig
 from contrastive.config.fields import ImageSize, Seed, Share, UserPath, settings, with_suffix
-from contrastive.config.runtime import WandbConfig
 
 HeadKind = Literal["linear", "gat", "gcn"]
 

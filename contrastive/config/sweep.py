@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from contrastive.config.fields import Seed, UserPath, listed, settings
-from contrastive.config.parsing import build, dotted
+from contrastive.config.fields import Seed, UserPath, dotted, listed, settings
+from contrastive.config.parsing import build
 from contrastive.config.training import FinetuneConfig, PretrainConfig, TrainingConfig
 from contrastive.errors import UserError
 

@@ -6,11 +6,10 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from contrastive.config.augment import AugmentConfig
-from contrastive.config.data import SplitConfig
+from contrastive.config.common import SplitConfig, WandbConfig
 from contrastive.config.fields import ImageSize, Pooling, Seed, Share, UserPath, settings
 from contrastive.config.probe import HeadKind
 from contrastive.config.report import ReportConfig
-from contrastive.config.runtime import WandbConfig
 
 EXECUTION_SETTINGS = ("out", "resume", "overwrite", "checkpoint_seconds", "compile", "chunk_size", "hardware", "wandb")
 """Those that say how a run is executed, not what it learns or measures."""

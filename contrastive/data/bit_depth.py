@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from contrastive.data.scaling import Scaling
+from contrastive.data.input_spec import Scaling
 
 _NEARLY_WHITE = 224
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")

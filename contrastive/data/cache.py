@@ -18,8 +18,8 @@ from filelock import FileLock
 from contrastive.console import progress_bar
 from contrastive.data import cache_space
 from contrastive.data.decode import THUMBNAIL, decode_many, reads_heic
+from contrastive.data.input_spec import Scaling
 from contrastive.data.readers.source import Source
-from contrastive.data.scaling import Scaling
 from contrastive.errors import UserError
 from contrastive.files import Output, read_arrays, reading, writing
 from contrastive.hardware import machine_threads
@@ -37,8 +37,8 @@ class DecodedImages:
 
     Attributes:
         content_hashes: A number that only exact copies share (uint64).
-        bounds: What `scaling.bounds_of` gives (N, 3), or NaN for an 8-bit image.
-        unreadable: Why an entry could not be decoded, by its number.
+        bounds: What `bounds_of` gives (N, 3), or NaN for an 8-bit image.
+        unreadable: Why an entry could not be decoded, by its index.
     """
 
     source: Source

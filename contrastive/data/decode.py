@@ -16,14 +16,14 @@ from PIL import Image, UnidentifiedImageError
 
 from contrastive.data.bit_depth import deep_values, to_rgb
 from contrastive.data.duplicates.alignment import SIDE
+from contrastive.data.input_spec import NO_BOUNDS, Scaling, bounds_of
 from contrastive.data.readers.source import Source
-from contrastive.data.scaling import NO_BOUNDS, Scaling, bounds_of
 from contrastive.errors import UserError
 
 MAX_PIXELS = 500_000_000
 """Above any camera: phones reach 200 megapixels, and pixel-shift composites 400."""
 THUMBNAIL = SIDE
-"""The side at which images are compared, to find near copies."""
+"""The side at which images are compared, to find near duplicates."""
 _PIXELS_AT_ONCE = 200_000_000
 """What all threads together may hold decoded, at about 10 bytes each."""
 _UNKNOWN = Scaling()
@@ -45,10 +45,7 @@ class UnreadableError(Exception):
 
 
 class _TooLargeError(Exception):
-    """The image needs more memory than one of many threads may take."""
-
-    def __init__(self, pixels: int) -> None:
-        self.pixels = pixels
+    """The image needs more memory than one of many threads may take. The argument is its number of pixels."""
 
 
 class DecodedImage(NamedTuple):
@@ -57,7 +54,7 @@ class DecodedImage(NamedTuple):
     Attributes:
         content_hash: Shared only by its exact duplicates, at any size and scaling. It hashes the pixels, or the file
             of a JPEG, whose pixels are decoded only at the scale that is needed.
-        bounds: What `scaling.bounds_of` gives, if it has more than 8 bits.
+        bounds: What `bounds_of` gives, if it has more than 8 bits.
         thumbnail: If asked for, its pixels at `THUMBNAIL` px.
     """
 
@@ -68,7 +65,7 @@ class DecodedImage(NamedTuple):
 
 
 class DecodedBlock(NamedTuple):
-    """The fields of n `DecodedImage` as arrays, and why some could not be decoded, by their entries' numbers."""
+    """The fields of n `DecodedImage` as arrays, and why some could not be decoded, by their entries' indices."""
 
     pixels: np.ndarray
     content_hashes: np.ndarray
@@ -152,7 +149,7 @@ def decode_many(
             except UnreadableError as error:
                 block.faults[indices[row]] = str(error)
             except _TooLargeError as error:
-                large[row] = error.pixels
+                large[row] = error.args[0]
 
     def share(rows: Sequence[int], threads: int) -> None:
         if threads <= 1:  # The allocator keeps freed memory for each thread, so the largest all go to this one.
@@ -182,7 +179,7 @@ def native_size(source: Source) -> int:
 
 
 def sampled_bounds(source: Source) -> np.ndarray:
-    """`scaling.bounds_of` (n, 3) of those in a sample of the images that have more than 8 bits."""
+    """`bounds_of` (n, 3) of those in a sample of the images that have more than 8 bits."""
     found = _sampled(source, lambda image: NO_BOUNDS if (values := deep_values(image)) is None else bounds_of(values))
     return np.array(found, float).reshape(-1, 3)
 

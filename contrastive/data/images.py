@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from contrastive.data.cache import DecodedImages, decode_cached
-from contrastive.data.decode import THUMBNAIL, sampled_bounds, skipped_files
-from contrastive.data.duplicates.groups import Thumbnails, duplicate_pairs, group_pairs, linked
-from contrastive.data.input_spec import join_channels
+from contrastive.data.decode import sampled_bounds, skipped_files
+from contrastive.data.duplicates.groups import duplicate_pairs, group_pairs, linked
+from contrastive.data.input_spec import Scaling, join_channels
 from contrastive.data.manifest import NO_LABEL, Manifest
 from contrastive.data.readers.rgbd import extra_channel_hashes, read_extra_channels
 from contrastive.data.readers.source import Entry, Source
 from contrastive.data.readers.targets import encode_targets
-from contrastive.data.scaling import Scaling
 from contrastive.errors import UserError
 
 type Augment = Callable[[Tensor], Tensor]
@@ -46,9 +45,6 @@ class ImageSet(Manifest):
         """Some images, or views of them, as an encoder takes them: float (n, channels, size, size)."""
         color = self.read(indices).to(device) / 255
         return join_channels(augment(color) if augment else color, self.read_extra_channels(indices))
-
-    def thumbnails(self, indices: np.ndarray) -> Thumbnails:
-        return Thumbnails(lambda rows: self.decoded.read(self.entries[indices[rows]], THUMBNAIL), len(indices))
 
 
 def load_images(source: Source, size: int, scaling: Scaling | None = None) -> ImageSet:

@@ -1,6 +1,7 @@
 """Deciding which images are trained on and which are scored. Copies and groups always stay on one side."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,10 @@ from contrastive.errors import UserError
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.2
 MAX_VALIDATION = 5000
+_NONE = np.empty(0, np.uint64)
 
 
-def _none() -> np.ndarray:
-    return np.empty(0, np.uint64)
-
-
-@dataclass(frozen=True)
-class History:
+class History(NamedTuple):
     """The content hashes of images, by what a model did with them.
 
     Attributes:
@@ -27,10 +24,10 @@ class History:
         held_out: They were kept for testing.
     """
 
-    pretrained: np.ndarray = field(default_factory=_none)
-    supervised: np.ndarray = field(default_factory=_none)
-    fitted: np.ndarray = field(default_factory=_none)
-    held_out: np.ndarray = field(default_factory=_none)
+    pretrained: np.ndarray = _NONE
+    supervised: np.ndarray = _NONE
+    fitted: np.ndarray = _NONE
+    held_out: np.ndarray = _NONE
 
     def after_training(self, images: Manifest, splits: Splits, indices: np.ndarray, supervised: bool) -> History:
         """This history once the encoder has been trained on the images `indices`."""
@@ -41,7 +38,7 @@ class History:
     def after_fitting(self, images: Manifest, splits: Splits) -> History:
         """This history once a head has been fitted on `splits`."""
         hashes = images.content_hashes
-        return replace(self, fitted=hashes[np.union1d(splits.train, splits.validation)], held_out=hashes[splits.test])
+        return self._replace(fitted=hashes[np.union1d(splits.train, splits.validation)], held_out=hashes[splits.test])
 
 
 @dataclass(frozen=True)
@@ -157,7 +154,7 @@ def label_budget(images: Manifest, indices: np.ndarray, count: int) -> np.ndarra
 def validation_share(images: Manifest, train: np.ndarray, seed: int = 0) -> np.ndarray:
     """The share of the images `train` to make choices on."""
     among = np.isin(np.arange(len(images.labels)), train)
-    return np.flatnonzero(_draw(images, among, min(VALIDATION_SHARE, MAX_VALIDATION / len(train)), seed + 1, _none()))
+    return np.flatnonzero(_draw(images, among, min(VALIDATION_SHARE, MAX_VALIDATION / len(train)), seed + 1, _NONE))
 
 
 def _given_test(images: Manifest) -> np.ndarray:
@@ -176,12 +173,8 @@ def _held_out(images: Manifest, history: History) -> np.ndarray:
 def _distinct(images: Manifest, test: np.ndarray, history: History) -> np.ndarray:
     """One of the `test` images for each set of copies with one label, as more would be no further evidence."""
     indices = np.flatnonzero(test)
-    content_hashes, labels, groups = (
-        images.content_hashes[indices],
-        images.labels[indices],
-        images.duplicate_groups[indices],
-    )
-    order = np.lexsort((content_hashes, ~np.isin(content_hashes, history.held_out), labels, groups))
+    hashes, labels, groups = images.content_hashes[indices], images.labels[indices], images.duplicate_groups[indices]
+    order = np.lexsort((hashes, ~np.isin(hashes, history.held_out), labels, groups))
     repeats = indices[order[1:][(np.diff(groups[order]) == 0) & (np.diff(labels[order]) == 0)]]
     return test & ~np.isin(np.arange(len(test)), repeats)
 

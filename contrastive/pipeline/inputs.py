@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from contrastive.config.data import DataConfig, SplitConfig
+from contrastive.config.common import DataConfig, SplitConfig
 from contrastive.config.defaults import default_image_size
 from contrastive.console import say
 from contrastive.data.cache import decode_cached
@@ -50,7 +50,7 @@ def load_and_split(config: SplitConfig, source: Source, spec: InputSpec, history
     images = load_images(source, spec.image_size, spec.scaling.fitted(sampled_bounds(source)))
     say(*images.notes)
     if config.split_like:
-        history = replace(history, held_out=Run(config.split_like).provenance().history.held_out)
+        history = history._replace(held_out=Run(config.split_like).provenance().history.held_out)
     splits = split(images, history, config.split_seed)
     if config.split_like and not images.are_exactly(splits.test, history.held_out):
         raise UserError(f"{images.name} does not give the test images that {config.split_like} held out")

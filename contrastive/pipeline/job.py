@@ -16,7 +16,6 @@ from contrastive.config.training import TrainingConfig
 from contrastive.console import say
 from contrastive.data.images import ImageSet
 from contrastive.data.splits import History, Splits
-from contrastive.hardware import on_main
 from contrastive.loading import EncoderSource
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.models.encoder import Encoder
@@ -64,7 +63,7 @@ class Job[C: TrainingConfig | ProbeConfig]:
     def open_run(self) -> Iterator[Run]:
         """Lock the run folder, record what the run is, and log to W&B for the length of the block."""
         with self.run.lock():
-            on_main(self.begin)
+            hardware.on_main(self.begin)
             list_duplicates(self.run, self.images, self.splits)
             with self.tracker.open(self.run.folder, as_plain(self.config)):
                 yield self.run

@@ -7,14 +7,7 @@ import torch
 from accelerate import Accelerator
 
 from contrastive import hardware
-from contrastive.config.defaults import (
-    default_encoder,
-    default_image_size,
-    default_probe_views,
-    resolve_augment,
-    resolve_data,
-    resolve_training,
-)
+from contrastive.config import defaults
 from contrastive.config.probe import GraphConfig, HeadKind, ProbeConfig
 from contrastive.config.training import FinetuneConfig, TrainingConfig
 from contrastive.console import say
@@ -23,7 +16,6 @@ from contrastive.data.manifest import Manifest
 from contrastive.data.readers.source import Source
 from contrastive.data.splits import Splits, finetuning_splits
 from contrastive.errors import UserError
-from contrastive.hardware import on_main
 from contrastive.loading import EncoderSource
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.pipeline import resume
@@ -39,14 +31,14 @@ from contrastive.run import Run, choose_run
 
 def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
     accelerator, source = hardware.start(config.hardware), find_source(config)
-    origin = EncoderSource(config.encoder or default_encoder(accelerator.device))
+    origin = EncoderSource(config.encoder or defaults.default_encoder(accelerator.device))
     encoder = _trainable(config, origin, source, accelerator.device)
     history, resumed = origin.provenance().history, resume.run_to_resume(config)
     format_1 = resumed.provenance().history if resumed and resumed.format() == 1 else None
     if resumed:
         encoder.set_input(scaling=resumed.architecture().input.scaling)
     if format_1:  # Its split knew no near duplicates, so it cannot be drawn again.
-        history = replace(history, held_out=format_1.held_out)
+        history = history._replace(held_out=format_1.held_out)
     images, splits = load_and_split(config, source, encoder.input, history)
     encoder.set_input(scaling=images.decoded.scaling)
 
@@ -56,7 +48,7 @@ def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
         head = _checked_head(images, splits, getattr(config, "head", None) or "linear", GraphConfig())
     if isinstance(config, FinetuneConfig):
         splits = finetuning_splits(images, splits, config.label_count, config.validate, config.split_seed)
-        views = default_probe_views(None, origin.gains_from_views())
+        views = defaults.default_probe_views(None, origin.gains_from_views())
     indices = splits.train if supervised else splits.pretrain
     indices = resume.format_1_images(images, splits, format_1, supervised) if format_1 else indices
     targets = task.targets(images, indices) if supervised else None
@@ -65,7 +57,8 @@ def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
     test_sets = select_test_sets(config.report, images, task, encoder.input, fitted, images) if reports else None
 
     size, from_hub = encoder.image_size, encoder.architecture.from_hub
-    resolved = resolve_training(resolve_data(config, source.origin), len(indices), size, from_hub, accelerator)
+    located = defaults.resolve_data(config, source.origin)
+    resolved = defaults.resolve_training(located, len(indices), size, from_hub, accelerator)
     compiles = bool(resolved.compile) and _can_compile(accelerator, required=bool(config.compile))
     run = choose_run(config.out, source.name)
     if origin.is_run(run):
@@ -86,19 +79,19 @@ def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
     head = _checked_head(images, splits, config.head or "linear", config.graph)
     run = choose_run(config.out, f"{source.name}-probe")
     resolved = replace(
-        resolve_data(config, source.origin),
+        defaults.resolve_data(config, source.origin),
         out=run.folder,
         image_size=encoder.image_size,
         head=head.kind,
-        views=default_probe_views(config.views, origin.gains_from_views()),
-        augment=resolve_augment(config.augment, encoder.image_size, encoder.architecture.from_hub),
+        views=defaults.default_probe_views(config.views, origin.gains_from_views()),
+        augment=defaults.resolve_augment(config.augment, encoder.image_size, encoder.architecture.from_hub),
     )
     return Job(resolved, accelerator, run, images, splits, task, origin, encoder, head, resolved.views)
 
 
 def _trainable(config: TrainingConfig, origin: EncoderSource, source: Source, device: torch.device) -> ConvEncoder:
-    size = config.image_size or default_image_size(native_size(source), device, origin.trained_size(), origin.from_hub)
-    encoder = origin.load(size, config.seed, config.model.attention, config.model.pooling)
+    usual = defaults.default_image_size(native_size(source), device, origin.trained_size(), origin.from_hub)
+    encoder = origin.load(config.image_size or usual, config.seed, config.model.attention, config.model.pooling)
     if not isinstance(encoder, ConvEncoder):
         kind = encoder.architecture.backbone
         raise UserError(f"{origin.name} is a {kind} encoder, which cannot be trained further; use probe")
@@ -117,7 +110,7 @@ def _checked_head(images: Manifest, splits: Splits, kind: HeadKind, graph: Graph
         say("The graph settings apply only to --head gat or gcn")
     task = task_for(images, splits)
     say(*(f"{why}: {shortened(labels)}" for why, labels in task.check(images, splits, kind).items() if labels))
-    head = on_main(lambda: build_head(kind, task.classes, graph))
+    head = hardware.on_main(lambda: build_head(kind, task.classes, graph))
     say(*head.notes)
     return head
 

@@ -79,9 +79,8 @@ def store(
 ) -> tuple[Classifier, ProbeResult]:
     """Store a head with its scores and the images behind it, and show the scores."""
     history, key = run.provenance().history, job.task.key
-    figures: dict[str, Any] = {
-        "test_images_pretrained_on": int(job.images.with_hashes(history.pretrained)[job.splits.test].sum())
-    }
+    pretrained_on = int(job.images.with_hashes(history.pretrained)[job.splits.test].sum())
+    figures: dict[str, Any] = {"test_images_pretrained_on": pretrained_on}
     if start:
         before = start.probed.per_image_score
         figures["starting_weights"] = job.origin.describe()

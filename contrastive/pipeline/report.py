@@ -29,11 +29,9 @@ from contrastive.run import Run
 def report(job: TrainingJob, run: Run, classifier: Classifier, start: Start) -> RobustnessResult:
     """Report on the classifier that a training job has stored, beside the probe on its starting weights."""
     assert job.test_sets
-    starts = {"start": start.probed.classifier, "start with views": start.with_views}
-    models = {"model": ModelUnderTest(run.name, classifier, job.accelerator)}
-    models |= {
-        role: ModelUnderTest(job.origin.describe(), each, job.accelerator) for role, each in starts.items() if each
-    }
+    name, starts = job.origin.describe(), {"start": start.probed.classifier, "start with views": start.with_views}
+    models = {role: ModelUnderTest(name, each, job.accelerator) for role, each in starts.items() if each}
+    models["model"] = ModelUnderTest(run.name, classifier, job.accelerator)
     models["model"].provenance = run.provenance(with_head=True)
     return write_report(job.config.report, job.test_sets, models, run, run.report, job.tracker)
 

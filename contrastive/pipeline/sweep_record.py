@@ -34,15 +34,10 @@ def data_digests(runs: dict[str, TrainingConfig]) -> dict[str, str]:
     return {name: digests[run.data, run.labels, run.task] for name, run in runs.items()}
 
 
-def check_free(file: Output) -> None:
-    if not file.is_free():
-        raise UserError(f"{file.path} is not a sweep's; move it, or choose another --out")
-
-
 def record_runs(out: Path, runs: dict[str, TrainingConfig], digests: dict[str, str]) -> None:
     """Note what each run was asked to be, so that one with other settings or data is never taken for finished."""
     record = Output(out / _RECORD, signature=(_RECORD_TITLE.encode(),))
-    check_free(record)
+    record.check("move it")
     asked, earlier = {}, record.path if record.path.exists() else out / _FORMAT_1_RECORD
     with reading(earlier):
         if earlier == record.path or has_signature(earlier, (SEED_SUFFIX.encode(), *STORED_SETTINGS)):

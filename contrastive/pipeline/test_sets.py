@@ -51,11 +51,10 @@ def select_test_sets(
 
     released = open_released(config.corrupted, task) if config.corrupted else None
     splits = _test_split(images, history, known)
-    size = (
-        released.size if released else config.image_size or min(native_size(images.decoded.source), LARGEST_TEST_SIZE)
-    )
-    resized = replace(images, size=size)
+    native = min(native_size(images.decoded.source), LARGEST_TEST_SIZE)
+    resized = replace(images, size=released.size if released else config.image_size or native)
     sample = sampled(resized, released.match(resized, splits.test, task.classes) if released else splits.test)
+    whole = Suite.of_all(images, splits.test)
     duplicates = Suite.of_all(images, splits.left_out) if splits.given and len(splits.left_out) else None
     shifted = None
     if config.shifted:
@@ -63,9 +62,7 @@ def select_test_sets(
         shifted = sampled(others, _test_split(others, history, known).test)
     if config.baseline:
         _check_baseline(Run(config.baseline), images, splits.test, task, spec)
-    return TestSets(
-        splits, _perturbed(sample, config, released), Suite.of_all(images, splits.test), duplicates, shifted
-    )
+    return TestSets(splits, _perturbed(sample, config, released), whole, duplicates, shifted)
 
 
 def _test_split(images: ImageSet, history: History, known: ImageSet | None) -> Splits:
@@ -74,8 +71,9 @@ def _test_split(images: ImageSet, history: History, known: ImageSet | None) -> S
     if not known or known.decoded.source.origin == images.decoded.source.origin:
         return splits
     taught = np.flatnonzero(np.isin(known.content_hashes, np.union1d(history.fitted, history.supervised)))
-    duplicates = splits.test[duplicates_among(images.thumbnails(splits.test), known.thumbnails(taught))]
-    return scored_images(images, replace(history, fitted=np.union1d(history.fitted, images.content_hashes[duplicates])))
+    found = duplicates_among(images.decoded, images.entries[splits.test], known.decoded, known.entries[taught])
+    fitted = np.union1d(history.fitted, images.content_hashes[splits.test[found]])
+    return scored_images(images, history._replace(fitted=fitted))
 
 
 def _perturbed(suite: Suite, config: ReportConfig, released: ReleasedArrays | ReleasedFolders | None) -> Suite:

@@ -20,26 +20,16 @@ class Estimate:
     high: float
 
 
-def _wilson(share: float, count: float) -> Interval:
-    centre = share + _Z**2 / (2 * count)
-    margin = _Z * (share * (1 - share) / count + _Z**2 / (4 * count**2)) ** 0.5
-    return max(0, (centre - margin) / (1 + _Z**2 / count)), min(1, (centre + margin) / (1 + _Z**2 / count))
+def interval(scores: np.ndarray) -> Interval:
+    """The interval of a score that is the mean of `scores` (N,): Wilson's, as for N right or wrong answers.
 
-
-def interval(per_image_score: np.ndarray) -> Interval:
-    """The interval of a score that is the mean of `per_image_score` (N,): Wilson's, as for N right or wrong answers.
-
-    Where credit is graded, N is the number of such answers that would vary as much.
+    Where scores are graded, N is the number of such answers that would vary as much.
     """
-    count, share = float(len(per_image_score)), float(np.clip(per_image_score.mean(), 0, 1))
-    if per_image_score.dtype != bool:
-        count *= (share * (1 - share) + 1 / count) / (per_image_score.var() + 1 / count)
-    return _wilson(share, count)
-
-
-def proportion(per_image_score: np.ndarray) -> Estimate:
-    """The mean of `per_image_score` (N,), with its interval."""
-    return Estimate(float(per_image_score.mean()), *interval(per_image_score))
+    count, share = float(len(scores)), float(np.clip(scores.mean(), 0, 1))
+    if scores.dtype != bool:
+        count *= (share * (1 - share) + 1 / count) / (scores.var() + 1 / count)
+    centre, margin = share + _Z**2 / (2 * count), _Z * (share * (1 - share) / count + _Z**2 / (4 * count**2)) ** 0.5
+    return max(0, (centre - margin) / (1 + _Z**2 / count)), min(1, (centre + margin) / (1 + _Z**2 / count))
 
 
 class Bootstrap:
@@ -86,20 +76,8 @@ class Bootstrap:
 
 
 def paired_gain(after: np.ndarray, before: np.ndarray) -> Estimate:
-    """By how much the mean of one model's credit (N,) exceeds another's on the same images."""
+    """By how much the mean of one model's scores (N,) exceeds another's on the same images."""
     return Bootstrap(len(after)).mean(after.astype(float) - before, least=-1)
-
-
-def class_accuracies(correct: np.ndarray, labels: np.ndarray) -> dict[int, float]:
-    """The mean of `correct` (..., N) for each label (N,) that occurs."""
-    counts = np.bincount(labels)
-    hits = np.bincount(labels, correct.reshape(-1, len(labels)).mean(axis=0))
-    return {int(label): float(hits[label] / counts[label]) for label in np.flatnonzero(counts)}
-
-
-def macro_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
-    """The mean over classes of their accuracies."""
-    return float(np.mean(list(class_accuracies(correct, labels).values())))
 
 
 def calibration_error(correct: np.ndarray, confidence: np.ndarray) -> float:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import wandb
 
-from contrastive.config.runtime import WandbConfig
+from contrastive.config.common import WandbConfig
 from contrastive.console import say
 from contrastive.hardware import is_main_process
 from contrastive.probing.statistics import Estimate
@@ -139,7 +140,7 @@ def report_summary(result: RobustnessResult, page: Path | None) -> dict[str, Any
     if curves := result.accuracy:
         measure = result.test_set.measure
         means = _table([{"perturbation": n, "accuracy": s.mean.value} for n, s in result.perturbations.items()])
-        logged["table"] = _table(_severity_rows(result))
+        logged["table"] = _table(list(_severity_rows(result)))
         logged["curves"] = wandb.plot.line_series([*SEVERITIES], [*curves.values()], [*curves], measure, "severity")
         logged["means"] = wandb.plot.bar(means, "perturbation", "accuracy", f"Mean {measure}")
     return logged | ({"page": wandb.Html(page.read_text(encoding="utf-8"), inject=False)} if page else {})
@@ -154,20 +155,9 @@ def _figure(title: str, value: float | Estimate | None) -> dict[str, Any]:
     return {"figure": title} | cells
 
 
-def _severity_rows(result: RobustnessResult) -> list[dict[str, Any]]:
-    return [
-        {
-            "perturbation": name,
-            "severity": level + 1,
-            "group": scores.group,
-            "resembles_training": scores.resembles_training,
-            "accuracy": scores.accuracy[level],
-            "low": scores.interval[level][0],
-            "high": scores.interval[level][1],
-            "macro_accuracy": scores.macro_accuracy[level],
-            "flip_rate": scores.flip_rate[level],
-            "calibration_error": scores.calibration_error[level],
-        }
-        for name, scores in result.perturbations.items()
-        for level in range(len(SEVERITIES))
-    ]
+def _severity_rows(result: RobustnessResult) -> Iterator[dict[str, Any]]:
+    for (name, scores), level in product(result.perturbations.items(), range(len(SEVERITIES))):
+        row = {key: value[level] if isinstance(value, list) else value for key, value in asdict(scores).items()}
+        row["low"], row["high"] = row.pop("interval")
+        del row["mean"]
+        yield {"perturbation": name, "severity": level + 1} | row

@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from contrastive.config.data import DataConfig
+from contrastive.config.common import DataConfig
 from contrastive.data.readers.datasets import ORIGIN
 from contrastive.probing.statistics import Estimate
 from contrastive.probing.tasks import task_measured_by
@@ -137,10 +137,8 @@ def training_outcome(result: RobustnessResult, probe: dict[str, Any] | None) -> 
             after = result.corrupted.accuracy.value
             changes.append(change(start.corrupted_gain, "corrupted images", start.corrupted, after))
         views = "; for corrupted images it gets augmented views, as the classifier does"
-        return [
-            *changes,
-            f"The starting point is a probe on {start.name}{views if start.views_when_corrupted else ''}.",
-        ]
+        end = views if start.views_when_corrupted else ""
+        return [*changes, f"The starting point is a probe on {start.name}{end}."]
     if probe and probe.get("gain_over_start"):
         gain, before = Estimate(**probe["gain_over_start"]), probe[f"starting_{measure}"]
         outcome = change(gain, "the run's own clean test images", before, probe[measure])

@@ -86,8 +86,8 @@ def compare_predictions(runs: list[RunPredictions], test_set: TestSet, same_whol
         differences = [resampling.mean(other - first, least=-1) for other in others]
         return Row([[float(seed.mean()) for seed in each] for each in scores], differences)
 
-    whole = by_name(lambda each: (each.whole if each.whole and same_whole else each).clean_scores.per_image_score)
-    sample, clean_images = row(by_name(lambda each: each.clean_scores.per_image_score)), whole[0].shape[-1]
+    whole = by_name(lambda each: (each.whole if each.whole and same_whole else each).clean_scores.per_image)
+    sample, clean_images = row(by_name(lambda each: each.clean_scores.per_image)), whole[0].shape[-1]
     clean = {"Clean": row(whole, Bootstrap(clean_images))}
     if sample.accuracy != clean["Clean"].accuracy:
         clean[CLEAN_AS_PERTURBED] = sample

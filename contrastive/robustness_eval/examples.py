@@ -17,7 +17,7 @@ _FAILURES, _COPIES = 8, 8
 
 @dataclass(frozen=True)
 class Failure:
-    """An image that is right when clean, and wrong once perturbed. Pictures are float (3, H, W), maps (h, w)."""
+    """An image that is right when clean, and wrong once perturbed. `pictures` has both, each with its attention map."""
 
     image: str
     label: str
@@ -25,10 +25,7 @@ class Failure:
     confidence: float
     perturbation: str
     severity: int
-    clean: Tensor
-    clean_attention: Tensor
-    perturbed: Tensor
-    perturbed_attention: Tensor
+    pictures: list[tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -83,8 +80,7 @@ def _failure(
         confidence=float(predictions.scores[name][level].mistakes[position]),
         perturbation=name,
         severity=level + 1,
-        clean=batch.pixels[0].cpu() / 255,
-        clean_attention=batch.attention[0].cpu(),
-        perturbed=as_float(perturbed)[0].cpu(),
-        perturbed_attention=batch.model.attention(perturbed)[0].cpu(),
+        pictures=[
+            (as_float(each)[0].cpu(), batch.model.attention(each)[0].cpu()) for each in (batch.pixels, perturbed)
+        ],
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from augment.corruptions import STANDARD
 from contrastive.config.report import GROUPS
-from contrastive.probing.statistics import Bootstrap, Estimate, Interval, interval, paired_gain, proportion
+from contrastive.probing.statistics import Bootstrap, Estimate, Interval, interval, paired_gain
 from contrastive.probing.tasks import class_counts, task_type
 from contrastive.robustness_eval.predictions import Predictions
 from contrastive.robustness_eval.suites import RESEMBLING
@@ -160,21 +160,20 @@ def resembling(augmentations: list[str] | None) -> set[str]:
 
 def score_clean(name: str, predictions: Predictions) -> CleanScores:
     scores = predictions.clean_scores
-    return CleanScores(
-        name, len(scores.per_image_score), proportion(scores.per_image_score), scores.macro, scores.calibration_error
-    )
+    accuracy = Estimate(float(scores.per_image.mean()), *interval(scores.per_image))
+    return CleanScores(name, len(scores.per_image), accuracy, scores.macro, scores.calibration_error)
 
 
 def score_together(*parts: Predictions) -> float:
     """The clean score on several sets of images as one."""
     columns = zip(*((part.labels, part.clean, part.clean_confidence) for part in parts), strict=True)
     labels, predicted, confidence = map(np.concatenate, columns)
-    return float(task_type(labels).score(labels, predicted, confidence).per_image_score.mean())
+    return float(task_type(labels).score(labels, predicted, confidence).per_image.mean())
 
 
 def score_start(name: str, ours: Predictions, theirs: Predictions, bootstrap: Bootstrap, views: bool) -> StartScores:
     assert ours.whole and theirs.whole
-    clean, before = ours.whole.clean_scores.per_image_score, theirs.whole.clean_scores.per_image_score
+    clean, before = ours.whole.clean_scores.per_image, theirs.whole.clean_scores.per_image
     scores = StartScores(name, float(before.mean()), paired_gain(clean, before), None, None, views)
     if not (names := standard_names(ours, theirs)):
         return scores
@@ -191,8 +190,8 @@ def score_perturbations(
             group=next((group for group, members in GROUPS.items() if name in members), "other"),
             resembles_training=name in familiar,
             mean=bootstrap.mean(predictions.per_image_score([name])),
-            accuracy=[float(scores.per_image_score.mean()) for scores in levels],
-            interval=[interval(scores.per_image_score) for scores in levels],
+            accuracy=[float(scores.per_image.mean()) for scores in levels],
+            interval=[interval(scores.per_image) for scores in levels],
             macro_accuracy=[scores.macro for scores in levels],
             flip_rate=predictions.flips([name])[0].mean(axis=1).tolist(),
             calibration_error=[scores.calibration_error for scores in levels],
@@ -207,10 +206,8 @@ def score_corrupted(
     names, familiar = standard_names(predictions), resembling(augmentations)
     if not names:
         return None
-    per_image_score, sets = (
-        predictions.per_image_score(names),
-        [scores for name in names for scores in predictions.scores[name]],
-    )
+    per_image = predictions.per_image_score(names)
+    sets = [scores for name in names for scores in predictions.scores[name]]
 
     def part(like_training: bool) -> Estimate | None:
         members = [name for name in names if (name in familiar) == like_training]
@@ -218,11 +215,9 @@ def score_corrupted(
 
     return CorruptedScores(
         names=names,
-        accuracy=bootstrap.mean(per_image_score),
+        accuracy=bootstrap.mean(per_image),
         macro_accuracy=fmean(scores.macro for scores in sets),
-        ratio_to_clean=bootstrap.ratio(
-            per_image_score.mean(axis=(0, 1))[None], predictions.clean_scores.per_image_score[None]
-        ),
+        ratio_to_clean=bootstrap.ratio(per_image.mean(axis=(0, 1))[None], predictions.clean_scores.per_image[None]),
         flip_rate=bootstrap.mean(predictions.flips(names)),
         calibration_error=fmean(scores.calibration_error for scores in sets),
         like_training=part(True),
@@ -239,9 +234,7 @@ def score_baseline(name: str, ours: Predictions, theirs: Predictions, bootstrap:
     if not names:
         return BaselineScores(name, None, None)
     errors = [1 - each.per_image_score(names).mean(axis=1) for each in (ours, theirs)]
-    added = [
-        error - (1.0 - each.clean_scores.per_image_score) for error, each in zip(errors, (ours, theirs), strict=True)
-    ]
+    added = [error - (1.0 - each.clean_scores.per_image) for error, each in zip(errors, (ours, theirs), strict=True)]
     return BaselineScores(name, bootstrap.ratio(*errors), bootstrap.ratio(*added))
 
 

@@ -72,7 +72,7 @@ class Predictions:
 
     def per_image_score(self, names: list[str]) -> np.ndarray:
         """Each image's score under some perturbations: (len(names), 5, N)."""
-        return np.array([[each.per_image_score for each in self.scores[name]] for name in names])
+        return np.array([[each.per_image for each in self.scores[name]] for name in names])
 
     def flips(self, names: list[str]) -> np.ndarray:
         """Whether each answer under some perturbations differs from that for the clean image: (len(names), 5, N)."""

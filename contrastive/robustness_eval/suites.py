@@ -88,18 +88,8 @@ class Suite:
 
     def fingerprint(self, with_size: bool = True) -> str:
         """Equal for two suites only if they hold the same images, with the same labels, perturbed alike."""
-        content_hashes, size = (
-            self.images.content_hashes[self.indices].tolist(),
-            self.images.size if with_size else None,
-        )
-        content = (
-            content_hashes,
-            label_key(self.images, self.indices),
-            self.sample_size,
-            size,
-            self.origin,
-            self.recipe,
-        )
+        hashes, size = self.images.content_hashes[self.indices].tolist(), self.images.size if with_size else None
+        content = (hashes, label_key(self.images, self.indices), self.sample_size, size, self.origin, self.recipe)
         return xxhash.xxh64_hexdigest(ascii(content).encode())
 
 

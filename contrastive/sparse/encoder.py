@@ -113,3 +113,14 @@ class SparseEncoder(Encoder):
 
 def _input_of(coder: str) -> str:
     return coder.partition("_")[0]
+
+
+def input_rows(encoder: SparseEncoder, inputs: Tensor) -> dict[str, Tensor]:
+    """What the encoder is given, as titled rows of pictures."""
+    images, depth = inputs.tensor_split([COLOR_CHANNELS], dim=1)
+    (smooth, mask), unused = find_foreground(images), "" if encoder.config.foreground else "\n(not in use)"
+    rows = {"Original": images, "Median filter" + unused: smooth, "Foreground" + unused: smooth * (0.2 + 0.8 * mask)}
+    if "depth" in (planes := channels(images, depth)):
+        relief = planes["depth"] / planes["depth"].abs().amax((2, 3), True).clamp(min=1e-6)
+        rows |= {"Depth": (0.5 - relief / 2).expand_as(images), "Surface normals": (planes["normals"] + 1) / 2}
+    return rows

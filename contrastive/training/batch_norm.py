@@ -1,9 +1,8 @@
 """Batch normalisation over the images of all processes."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, distributed, nn
+from torch.distributed.functional_collectives import all_reduce
 from torch.nn import functional as F
 
 _BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
@@ -53,7 +52,8 @@ class GlobalBatchNorm(nn.Module):
         axes, count = [0, *range(2, inputs.ndim)], self.processes * inputs.numel() // inputs.shape[1]
         sums = inputs.sum(axes, dtype=torch.float32)
         squares = torch.linalg.vector_norm(inputs, dim=axes, dtype=torch.float32).square()  # Keeps no fp32 copy.
-        mean, mean_square = _SumOverProcesses.apply(torch.stack([sums, squares])) / count
+        assert distributed.group.WORLD
+        mean, mean_square = all_reduce(torch.stack([sums, squares]), "sum", distributed.group.WORLD) / count
         variance = (mean_square - mean.square()).clamp(min=0)
         with torch.no_grad():
             self.running_mean.lerp_(mean, self.momentum)
@@ -63,19 +63,3 @@ class GlobalBatchNorm(nn.Module):
         shift = (0 if self.bias is None else self.bias) - mean * scale
         shape = (-1, *[1] * (inputs.ndim - 2))
         return torch.addcmul(shift.view(shape), inputs, scale.view(shape)).to(inputs.dtype)
-
-
-class _SumOverProcesses(torch.autograd.Function):
-    @staticmethod
-    def forward(_: Any, values: Tensor) -> Tensor:
-        return _summed(values)
-
-    @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:
-        return _summed(gradient)
-
-
-def _summed(values: Tensor) -> Tensor:
-    total = values.clone(memory_format=torch.contiguous_format)
-    distributed.all_reduce(total)
-    return total

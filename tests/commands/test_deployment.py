@@ -25,7 +25,7 @@ def probed(encoder, size, data, out):
 
 
 def test_predictions_are_the_classifier_s_in_any_block_size(finished, labelled, tmp_path, run_cli, monkeypatch):
-    monkeypatch.setattr("contrastive.probing.streaming.inference_batch", lambda *_: 10)
+    monkeypatch.setattr("contrastive.probing.features.inference_batch", lambda *_: 10)
     run_cli("predict", "--model", finished.folder, "--data", labelled, "--out", tmp_path / "a.csv")
     images, classifier = load_images(find_images(labelled), 32), contrastive.load_classifier(finished.folder)
     confidence, best = classifier(images.read(np.arange(71)) / 255).detach().softmax(dim=1).max(dim=1)

@@ -8,7 +8,7 @@ import pytest
 
 from contrastive import UserError
 from contrastive.files import Output
-from contrastive.probing.streaming import Stream
+from contrastive.probing.features import Stream
 from contrastive.run import Run
 
 FOG = ["--perturbations", "fog"]

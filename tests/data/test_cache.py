@@ -11,8 +11,8 @@ from PIL import Image
 from contrastive import UserError
 from contrastive.data import decode as decoding
 from contrastive.data.images import load_images
+from contrastive.data.input_spec import Scaling
 from contrastive.data.readers.find import find_images
-from contrastive.data.scaling import Scaling
 
 
 @pytest.fixture(autouse=True)

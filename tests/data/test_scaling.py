@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 import contrastive
 from contrastive import UserError
 from contrastive.data.images import load_images
+from contrastive.data.input_spec import Scaling
 from contrastive.data.readers.find import find_images
-from contrastive.data.scaling import Scaling
 from contrastive.run import Run
 
 GRAIN = np.random.default_rng(0).random((8, 32, 32))

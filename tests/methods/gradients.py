@@ -7,7 +7,7 @@ from torch import nn
 
 from contrastive import hardware
 from contrastive.config.training import LossConfig
-from contrastive.methods.losses import GatheredLoss
+from contrastive.methods.contrastive import GatheredLoss
 
 
 class Objective(nn.Module):

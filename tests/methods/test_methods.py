@@ -13,8 +13,7 @@ import contrastive
 from contrastive.config.augment import AugmentConfig
 from contrastive.config.defaults import resolve_augment, resolve_optimizer
 from contrastive.config.training import LossConfig, OptimizerConfig, TwinConfig
-from contrastive.methods.contrastive import ContrastiveMethod
-from contrastive.methods.losses import GatheredLoss
+from contrastive.methods.contrastive import ContrastiveMethod, GatheredLoss
 from contrastive.methods.views import training_views
 from contrastive.models.encoder import activation_map
 from contrastive.training import memory

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from contrastive.probing.statistics import Bootstrap, calibration_error, interval, macro_accuracy
+from contrastive.probing.statistics import Bootstrap, calibration_error, interval
 from contrastive.probing.tasks.single_label import SingleLabel
 from contrastive.robustness_eval import metrics
 from contrastive.robustness_eval.attacks import attack
@@ -32,7 +32,7 @@ def test_intervals_cover_the_truth_even_on_few_images(count, accuracy):
 
 
 def test_macro_accuracy_and_calibration_by_hand():
-    assert macro_accuracy(np.array([1, 1, 1, 0], bool), np.array([0, 0, 0, 2])) == 0.5
+    assert SingleLabel.score(np.array([0, 0, 0, 2]), np.zeros(4, int), np.ones(4)).macro == 0.5
     error = calibration_error(np.array([1, 0, 1, 1], bool), np.array([1.0, 1.0, 0.5, 0.5]))
     assert error == pytest.approx(0.5 * 0.5 + 0.5 * 0.5)
 

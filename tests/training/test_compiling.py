@@ -88,7 +88,7 @@ def test_a_later_run_is_compiled_like_the_first(graphs, labelled, tmp_path, run_
 
 def test_without_a_compiler_the_default_goes_on_and_the_flag_stops(labelled, tmp_path, run_cli, refusal, monkeypatch):
     monkeypatch.setattr(
-        "contrastive.pipeline.prepare.resolve_training", lambda *given: replace(resolve_training(*given), compile=True)
+        "contrastive.config.defaults.resolve_training", lambda *given: replace(resolve_training(*given), compile=True)
     )
     with inductor_config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),), "fx_graph_cache": False}):
         assert "Not compiling" in run_cli(*words("pretrain", labelled, tmp_path / "default", "--epochs", 1))

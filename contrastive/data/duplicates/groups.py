@@ -1,8 +1,5 @@
 """Which images of a data set show the same picture, and which must stay on one side of a split."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
 from contrastive.data.cache import DecodedImages
@@ -32,24 +29,20 @@ def duplicate_pairs(decoded: DecodedImages, entries: np.ndarray, content_hashes:
     return np.concatenate([np.column_stack([first[inverse[repeats]], repeats]), near])
 
 
-class Thumbnails(NamedTuple):
-    """A number of images, which `read` gives by position as uint8 (n, 3, THUMBNAIL, THUMBNAIL)."""
-
-    read: Callable[[np.ndarray], np.ndarray]
-    images: int
-
-
-def duplicates_among(queries: Thumbnails, originals: Thumbnails) -> np.ndarray:
-    """For each of `queries`, whether it is a near copy of one of `originals`, which are of another data set."""
+def duplicates_among(
+    ours: DecodedImages, queries: np.ndarray, theirs: DecodedImages, originals: np.ndarray
+) -> np.ndarray:
+    """For each of the entries `queries`, whether it is a near duplicate of one of another data set's `originals`."""
+    entries, first = np.concatenate([queries, originals]), len(queries)
 
     def read(positions: np.ndarray) -> np.ndarray:
-        pixels, own = np.empty((len(positions), 3, THUMBNAIL, THUMBNAIL), np.uint8), positions < queries.images
-        pixels[own], pixels[~own] = queries.read(positions[own]), originals.read(positions[~own] - queries.images)
+        pixels = np.empty((len(positions), 3, THUMBNAIL, THUMBNAIL), np.uint8)
+        for decoded, chosen in (ours, positions < first), (theirs, positions >= first):
+            pixels[chosen] = decoded.read(entries[positions[chosen]], THUMBNAIL)
         return pixels
 
-    count = queries.images + originals.images
-    groups = linked(np.arange(count, dtype=np.uint64), find_near_duplicates(read, count))
-    return np.isin(groups[: queries.images], groups[queries.images :])
+    groups = components(len(entries), find_near_duplicates(read, len(entries)))
+    return np.isin(groups[:first], groups[first:])
 
 
 def _have_like_extra_channels(decoded: DecodedImages, pair: np.ndarray) -> bool:

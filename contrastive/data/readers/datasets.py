@@ -29,7 +29,7 @@ def read_datasets(data: Datasets) -> Source:
     entries, places, versions = [], [], []
     for key, dataset in datasets.items():
         if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__") or not len(dataset):
-            raise UserError("a Dataset must have a length, and items to look up by number")
+            raise UserError("a Dataset must have a length, and items to look up by index")
         classes = _classes(dataset)
         for index in range(len(dataset)):
             image, label = _item(dataset, index)

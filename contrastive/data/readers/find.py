@@ -5,7 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from contrastive.config.data import Labels, TaskName
+from contrastive.config.common import Labels, TaskName
 from contrastive.data.cache_space import cache_folder
 from contrastive.data.readers import demo, named
 from contrastive.data.readers.datasets import ORIGIN, Datasets, read_datasets

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from contrastive.config.data import Labels
+from contrastive.config.common import Labels
 from contrastive.data.readers.layout import folder_of, read_layout
 from contrastive.data.readers.masks import without_masks
 from contrastive.data.readers.names import printable

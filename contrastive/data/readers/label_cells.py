@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Literal
 
-from contrastive.config.data import TaskName
+from contrastive.config.common import TaskName
 from contrastive.data.readers.names import tidy
 from contrastive.data.readers.source import Tags
 from contrastive.errors import UserError

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
-from contrastive.config.data import Labels
+from contrastive.config.common import Labels
 from contrastive.data.readers.names import check_utf8, other_case, tidy
 from contrastive.data.readers.source import Entry, SplitName
 from contrastive.data.readers.split_names import (

@@ -23,33 +23,31 @@ _FLAG_WORDS = ("is", "in", "for", "use", "used")
 _UNRELATED = ("labelled", "labeled", "valid")
 """Words that are no sign of a split by themselves."""
 
+type RowSplits = list[SplitName | None]
+"""The split of each row, or None where the file does not say."""
+
 
 class Column(NamedTuple):
     title: str
     cells: list[str]
 
 
-class SplitColumns(NamedTuple):
-    """The split of each row, or None where the file does not say, and the columns that say so."""
-
-    splits: list[SplitName | None]
-    columns: list[Column]
-
-
-def find_splits(columns: list[Column], lines: list[int], file: Path, has_label_column: bool) -> SplitColumns:
-    """The splits of a file with no column called `split`: a column of their names, or else yes-or-no columns."""
+def find_splits(
+    columns: list[Column], lines: list[int], file: Path, has_label_column: bool
+) -> tuple[RowSplits, list[Column]]:
+    """For a file with no column `split`: the splits, and the column of names or yes-or-no columns that gave them."""
     if named := [column for column in columns if _names_splits(column, file)]:
         first, *others = (read_split_column(column, lines, file) for column in named)
         if any(other != first for other in others):
             titles = ", ".join(column.title for column in named)
             raise UserError(f"{file} has several columns of splits ({titles}); call the one to use split")
-        return SplitColumns(first, named)
+        return first, named
     answers = [column for column in columns if _is_yes_or_no(column)]
     flags = [column for column in answers if _is_flag(column, answers, file, has_label_column)]
-    return SplitColumns(_read_flags(flags, lines, file) if flags else [None] * len(lines), flags)
+    return _read_flags(flags, lines, file) if flags else [None] * len(lines), flags
 
 
-def read_split_column(column: Column, lines: list[int], file: Path) -> list[SplitName | None]:
+def read_split_column(column: Column, lines: list[int], file: Path) -> RowSplits:
     names = {cell: split_word(cell) for cell in dict.fromkeys(column.cells) if cell and not is_unlabelled(cell)}
     splits = splits_of({cell: word for cell, word in names.items() if word})
     plain = {split for cell, split in splits.items() if is_plain(cell)}
@@ -101,7 +99,7 @@ def _is_flag(column: Column, answers: list[Column], file: Path, has_label_column
     return True
 
 
-def _read_flags(flags: list[Column], lines: list[int], file: Path) -> list[SplitName | None]:
+def _read_flags(flags: list[Column], lines: list[int], file: Path) -> RowSplits:
     """A row with no yes is for training or, if the only column marks those rows, for testing."""
     marked = splits_of({column.title: word for column in flags if (word := _flag_word(column))})
     splits: list[SplitName | None] = []

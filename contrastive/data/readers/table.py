@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from contrastive.config.data import TaskName
+from contrastive.config.common import TaskName
 from contrastive.data.readers.folders import SUFFIXES
 from contrastive.data.readers.label_cells import Heading, indicator_columns, read_indicators, split_lists
 from contrastive.data.readers.names import other_case, tidy

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
-from contrastive.config.data import TaskName
+from contrastive.config.common import TaskName
 from contrastive.data.readers.folders import Listing, file_source, list_folder, version
 from contrastive.data.readers.layout import read_layout
 from contrastive.data.readers.masks import find_masks, without_masks

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from contrastive.config.data import TaskName
+from contrastive.config.common import TaskName
 from contrastive.data.manifest import NO_LABEL
 from contrastive.data.readers.source import Entry, Source, Tags
 from contrastive.errors import UserError

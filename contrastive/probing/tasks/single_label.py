@@ -13,10 +13,9 @@ from contrastive.config.probe import HeadKind
 from contrastive.data.manifest import NO_LABEL, Manifest
 from contrastive.data.splits import Splits, rare_class_images, stratified_sample
 from contrastive.errors import UserError
-from contrastive.probing.calibration import scale_temperature
 from contrastive.probing.fitting import Fit, Head, Rows
-from contrastive.probing.statistics import Estimate, Interval, calibration_error, class_accuracies, macro_accuracy
-from contrastive.probing.tasks.softmax_regression import fit_softmax
+from contrastive.probing.statistics import Estimate, Interval, calibration_error
+from contrastive.probing.tasks.softmax_regression import fit_softmax, scale_temperature
 from contrastive.probing.tasks.task import ProbeResult, Scores, Task
 
 if TYPE_CHECKING:
@@ -77,9 +76,8 @@ class SingleLabelResult(ProbeResult):
             {"true": self.classes[true], "predicted": self.classes[said], "images": self.confusion[true][said]}
             for true, said in cells
         ]
-        return {f"accuracy_{100 * few.share:g}_percent": few.accuracy for few in self.few_labels} | {
-            "confusion": confusion
-        }
+        few_labels = {f"accuracy_{100 * few.share:g}_percent": few.accuracy for few in self.few_labels}
+        return few_labels | {"confusion": confusion}
 
 
 class SingleLabel(Task):
@@ -137,8 +135,10 @@ class SingleLabel(Task):
     @staticmethod
     def score(targets: np.ndarray, answers: np.ndarray, confidence: np.ndarray, sample: int | None = None) -> Scores:
         correct = answers == targets
+        counts, hits = np.bincount(targets), np.bincount(targets, correct)
+        by_class = {int(label): float(hits[label] / counts[label]) for label in np.flatnonzero(counts)}
         error = calibration_error(correct[:sample], confidence[:sample])
-        return Scores(correct[:sample], class_accuracies(correct, targets), error, confidence * ~correct)
+        return Scores(correct[:sample], by_class, error, confidence * ~correct)
 
     def per_image_score(self, logits: Tensor, targets: Tensor) -> np.ndarray:
         return (logits.argmax(dim=1) == targets).numpy()
@@ -160,7 +160,7 @@ class SingleLabel(Task):
         budgets = {share: round(share * len(probe.splits.train)) for share in label_shares}
         return SingleLabelResult(
             **shared,
-            macro_accuracy=macro_accuracy(ranked[:, 0] == truth, truth),
+            macro_accuracy=float(np.mean([hits / actual for hits, actual, _ in counts if actual])),
             top5_accuracy=float((ranked == truth[:, None]).any(axis=1).mean()),
             knn_accuracy=probe.knn_accuracy(),
             features_used=fit.width,

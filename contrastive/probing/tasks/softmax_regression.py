@@ -1,4 +1,4 @@
-"""Multinomial logistic regression, on the features' device."""
+"""Multinomial logistic regression with temperature scaling. It is hand-written to run on the features' device."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from contrastive.matrices import principal_axes, products
 from contrastive.models.classifier import padded_head
-from contrastive.probing.calibration import scale_temperature
 from contrastive.probing.fitting import PENALTIES, Fit, Rows, search_penalty
 
 _WITHOUT_VALIDATION = 0.01
@@ -14,6 +13,7 @@ _ITERATIONS = 40
 _SAMPLE = 8_000
 _SEARCH_ROWS = 16_000
 _CALIBRATION_ROWS = 400
+_FACTORS = torch.logspace(-1.5, 1.5, 121)
 
 
 class LogisticRegression:
@@ -134,3 +134,22 @@ def _search(model: LogisticRegression, rows: Rows) -> tuple[float, float]:
 def _spread(count: int, most: int) -> Tensor:
     """At most `most` evenly spaced positions below `count`."""
     return torch.arange(min(count, most)) * count // min(count, most)
+
+
+def scale_temperature(head: nn.Linear, logits: Tensor, labels: Tensor) -> None:
+    """Scale `head` by what suits the `logits` (N, C) of images that it, or its like, was not fitted on."""
+    if not len(labels):
+        return
+    logits, labels = logits.float().cpu(), labels.cpu()
+    right = logits.argmax(dim=1) == labels
+    # Platt's targets: a few answers that are all right do not prove certainty.
+    targets = torch.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
+
+    def loss(factor: Tensor) -> Tensor:
+        """The first term alone leaves weak heads under-confident, and the second alone is noisier on few labels."""
+        confidence = (factor * logits).softmax(dim=1).amax(dim=1).clamp(max=1 - 1e-6)
+        return F.cross_entropy(factor * logits, labels) + F.binary_cross_entropy(confidence, targets)
+
+    factor = min(_FACTORS, key=lambda each: loss(each).item()).item()
+    head.weight.mul_(factor)
+    head.bias.mul_(factor)

@@ -22,12 +22,12 @@ class Scores(NamedTuple):
     """All that a report needs to know of the answers for one version of N images.
 
     Attributes:
-        per_image_score: Numbers (N,) whose mean is the score. For accuracy, whether each answer is right.
+        per_image: Numbers (N,) whose mean is the score. For accuracy, whether each answer is right.
         by_class: Each class's accuracy or average precision.
         mistakes: For each image, the confidence of its most confident wrong answer, or 0.
     """
 
-    per_image_score: np.ndarray
+    per_image: np.ndarray
     by_class: dict[int, float]
     calibration_error: float
     mistakes: np.ndarray

@@ -1,15 +1,39 @@
-"""Settings that name the images, their labels and their splits."""
+"""Settings that most commands share: the hardware, W&B, and the images with their labels and splits."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import AfterValidator, Field, PositiveInt, ValidatorFunctionWrapHandler, WrapValidator
 from torch.utils.data import DataLoader, Dataset
 
 from contrastive.config.fields import Seed, UserPath, settings
-from contrastive.config.runtime import HardwareConfig
+
+
+@settings
+class HardwareConfig:
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """Number format of the network; auto is the fastest that the hardware has natively."""
+    threads: PositiveInt | None = None
+    """CPU threads for each process. Default: this process's share of the cores."""
+
+    def exact(self) -> HardwareConfig:
+        """These settings with fp32, unless a precision was asked for."""
+        return replace(self, precision="fp32") if self.precision == "auto" else self
+
+
+@settings
+class WandbConfig:
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    """Auto follows W&B's own setting; without one it is online if you are logged in, else offline in the run folder."""
+    project: str | None = None
+    """The W&B project. Default: WANDB_PROJECT, else robust-contrastive."""
+    group: str | None = None
+    """The W&B group. Default: none; in a sweep, its folder's name."""
+    images: bool = False
+    """Also send the report page, which holds some of your images."""
+
 
 Labels = Literal["auto", "folders", "none"]
 TaskName = Literal["auto", "single", "multi"]
