@@ -36,6 +36,13 @@ def test_the_yaml_examples_are_valid(tmp_path):
         assert len(planned_runs(config)) == 12 if "seeds:" in text else config.minutes == 5
 
 
+def test_links_to_headings_find_them():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text("utf-8")):
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (file or page.name)).read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], page
+
+
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))]
     assert links and not [link for page, link in links if not (page.parent / link).exists()]

@@ -67,5 +67,5 @@ def _training_images(config: RobustnessConfig, model: StoredClassifier) -> Image
         source = find_source(_with_data_of(Run(model.folder), replace(config, task="auto")))
         return load_images(with_extra_channels(source, model.input), model.image_size, model.input.scaling)
     except (UserError, OSError) as error:
-        say(f"Only exact copies of training images can be left out, since {error}")
+        say(f"Only exact duplicates of training images can be left out, since {error}")
         return None

@@ -128,4 +128,4 @@ class FinetuneConfig(TrainingConfig):
     """Where the data has no validation images, keep a share out of training: to choose settings by, to calibrate, and
     to check that fine-tuning helped. Default: yes, out of the label count; if given, on top of it."""
     label_smoothing: Share = 0.1
-    """Share of each target that is spread over all classes."""
+    """Label smoothing: the fraction of each target that is spread evenly over the classes."""

@@ -36,7 +36,7 @@ class DecodedImages:
     """A source's images at one size. Arrays have an element for each of its entries.
 
     Attributes:
-        content_hashes: A number that only exact copies share (uint64).
+        content_hashes: A number that only exact duplicates share (uint64).
         bounds: What `bounds_of` gives (N, 3), or NaN for an 8-bit image.
         unreadable: Why an entry could not be decoded, by its index.
     """

@@ -63,7 +63,7 @@ def load_images(source: Source, size: int, scaling: Scaling | None = None) -> Im
     pairs = duplicate_pairs(decoded, kept, content_hashes)
     duplicate_groups = linked(content_hashes, pairs)
     conflicts = [
-        f"Copies are filed under different classes, such as {entries[n].name}"
+        f"Duplicates are filed under different classes, such as {entries[n].name}"
         for n in _conflicting_duplicates(labels, duplicate_groups)[:1]
     ]
     return ImageSet(
@@ -95,7 +95,7 @@ def _check_classes_remain(source: Source, readable: list[Entry], unreadable: dic
 
 
 def _conflicting_duplicates(labels: np.ndarray, duplicate_groups: np.ndarray) -> np.ndarray:
-    """Images that have a copy with another label."""
+    """Images that have a duplicate with another label."""
     order = np.lexsort((labels, duplicate_groups))
     order = order[labels[order] != NO_LABEL]
     return order[1:][(np.diff(duplicate_groups[order]) == 0) & (np.diff(labels[order]) != 0)]

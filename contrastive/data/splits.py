@@ -1,4 +1,4 @@
-"""Deciding which images are trained on and which are scored. Copies and groups always stay on one side."""
+"""Deciding which images are trained on and which are scored. Duplicates and groups stay on one side."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -46,11 +46,11 @@ class Splits:
     """Image indices by use.
 
     Attributes:
-        pretrain: Those to pre-train on, labelled or not. None is a copy of a test image, scored or left out.
+        pretrain: Those to pre-train on, labelled or not. None duplicates a test image, scored or left out.
         train: The labelled images to fit a classifier on.
         validation: Labelled images for making choices: the data's own, or else a share of `train`.
         test: Labelled images that are only ever scored.
-        left_out: Test images that are not scored, as they copy a training image or another test image.
+        left_out: Test images that are not scored, as they duplicate a training image or another test image.
         given: Whether the data named its test images itself.
     """
 
@@ -165,13 +165,13 @@ def _given_test(images: Manifest) -> np.ndarray:
 
 
 def _held_out(images: Manifest, history: History) -> np.ndarray:
-    """The images that the run held out, and their copies, if this is the data that it held them out of."""
+    """The images that the run held out, and their duplicates, if this is the data that it held them out of."""
     same_data = 2 * np.isin(history.held_out, images.content_hashes).sum() > len(history.held_out)
     return images.with_hashes(history.held_out) & same_data
 
 
 def _distinct(images: Manifest, test: np.ndarray, history: History) -> np.ndarray:
-    """One of the `test` images for each set of copies with one label, as more would be no further evidence."""
+    """One of the `test` images for each set of duplicates with one label, as more would be no further evidence."""
     indices = np.flatnonzero(test)
     hashes, labels, groups = images.content_hashes[indices], images.labels[indices], images.duplicate_groups[indices]
     order = np.lexsort((hashes, ~np.isin(hashes, history.held_out), labels, groups))

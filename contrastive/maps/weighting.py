@@ -76,7 +76,7 @@ def _next_axes(centred: Tensor, axes: Tensor) -> Tensor:
 
 
 def _neighbour_loss(points: Tensor, groups: Tensor, sharpness: Tensor) -> Tensor:
-    """Neighbourhood components analysis: minus the log of the probability that a softly drawn neighbour is of one's group."""
+    """Neighbourhood components analysis: minus the log-probability that a softly drawn neighbour is in one's group."""
     points = points * points.square().sum(dim=1).mean().clamp(min=1e-20).rsqrt()
     itself = torch.eye(len(points), dtype=torch.bool)
     nearness = (2 * points @ points.T - points.square().sum(dim=1)) * 5 * sharpness.exp()

@@ -67,8 +67,8 @@ def list_duplicates(run: Run, images: Manifest, splits: Splits) -> None:
         file = on_main(lambda: run.save_copies(copies_table(images, splits)))
         repeated = len(images.names) - len(np.unique(images.duplicate_groups))
         withheld = (images.source_splits == "train").sum() - len(splits.pretrain) if splits.given else 0
-        kept_out = f". Training images with a test copy, which pre-training leaves out: {withheld:,}"
-        say(f"Images that copy another: {repeated:,}, listed in {file}{kept_out if withheld else ''}")
+        kept_out = f". Training images with a test duplicate, which pre-training leaves out: {withheld:,}"
+        say(f"Duplicate images: {repeated:,}, listed in {file}{kept_out if withheld else ''}")
 
 
 def check_outside(picture: Path, source: Source) -> None:

@@ -104,7 +104,7 @@ def _checked_head(images: Manifest, splits: Splits, kind: HeadKind, graph: Graph
         raise UserError(f"{images.name} has no labels to learn: it needs labelled images of two classes or more")
     if not len(splits.test):
         few = "a class needs two different images, or groups"
-        cause = "all are copies of training images" if len(splits.left_out) else few
+        cause = "all are duplicates of training images" if len(splits.left_out) else few
         raise UserError(f"{images.name} leaves no test images: {cause}")
     if kind == "linear" and graph != GraphConfig():
         say("The graph settings apply only to --head gat or gcn")

@@ -42,8 +42,10 @@ class Probe:
     def __post_init__(self) -> None:
         splits, self.widths = self.splits, sorted({self.encoder.map_width, self.encoder.width})
         self.known = label_budget(self.images, splits.train, self.neighbours) if self.neighbours else splits.train
-        self.with_copies = np.union1d(splits.test, splits.left_out) if splits.given and len(splits.left_out) else None
-        tested = splits.test if self.with_copies is None else self.with_copies
+        self.with_duplicates = (
+            np.union1d(splits.test, splits.left_out) if splits.given and len(splits.left_out) else None
+        )
+        tested = splits.test if self.with_duplicates is None else self.with_duplicates
         self.indices = np.unique(np.concatenate([self.known, splits.validation, tested]))
         self.features = extract_features(self.encoder, self.images, self.indices, self.accelerator, "Encoding")
         self.clean = len(self.indices)
@@ -96,7 +98,7 @@ class Probe:
         shared = {
             key: float(scores.mean()),
             f"{key}_interval": interval(scores),
-            f"{key}_with_copies": None if self.with_copies is None else self.score(fit.layer, self.with_copies),
+            f"{key}_with_copies": None if self.with_duplicates is None else self.score(fit.layer, self.with_duplicates),
             f"validation_{key}": fit.validation_score,
             "classes": self.task.classes,
             "train_images": len(splits.train),

@@ -59,5 +59,5 @@ def _points(rows: MetricRows, name: str) -> list:
 def _ticks(low: float, high: float) -> dict[float, str]:
     if high - low < 1e-6 * max(1e-6, abs(high)):
         low, high = min(0, low), max(0, high) or 1
-    ticks = np.round(MaxNLocator(3).tick_values(low, high), 9).tolist()
+    ticks = MaxNLocator(3).tick_values(low, high).tolist()
     return {tick: f"{tick / 1000:g}k" if abs(tick) >= 1000 else f"{tick + 0:g}" for tick in ticks}

@@ -23,7 +23,7 @@ def row_writer(file: IO[bytes], names: Iterable[str]) -> Callable[[Iterable[str]
 
 
 def copies_table(images: Manifest, splits: Splits) -> bytes:
-    """The pairs of copies, with the use of each image. Those with a test image that was left out come first."""
+    """The pairs of duplicates, with the use of each image. Those with a test image that was left out come first."""
     uses = np.full(len(images.names), "left out", object)
     for use in ("pretrain", "train", "validation", "test"):
         uses[getattr(splits, use)] = use

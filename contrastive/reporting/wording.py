@@ -77,7 +77,7 @@ def describe_test_set(test: TestSet) -> str:
 def leak_notes(copies_dropped: int, pretrained_on: int) -> list[str]:
     copies = counted(copies_dropped, "test image")
     notes = {
-        f"Left out {copies} that copied a training image or another test image.": copies_dropped,
+        f"Left out {copies} that duplicated a training image or another test image.": copies_dropped,
         f"{pretrained_on:,} of the test images were seen in pre-training, without their labels.": pretrained_on,
     }
     return [note for note, count in notes.items() if count]
@@ -90,7 +90,7 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
     shown: dict[str, float | Estimate | None] = {f"Clean {measure}": whole.accuracy}
     if result.clean_with_copies is not None:
         count = whole.images + test.copies_dropped
-        shown[f"The same with the copies, on all {count:,} images"] = result.clean_with_copies
+        shown[f"The same with duplicates, on all {count:,} images"] = result.clean_with_copies
     if _sample_differs(result):
         shown[f"The same on the {test.images:,} that were perturbed, at {test.image_size} px"] = clean.accuracy
     if corrupted:

@@ -12,7 +12,7 @@ from contrastive.robustness_eval.predictions import Predictions
 from contrastive.robustness_eval.suites import Suite
 
 SHOWN_SEVERITY = 3
-_FAILURES, _COPIES = 8, 8
+_FAILURES, _DUPLICATES = 8, 8
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Failure:
 class Examples:
     samples: dict[str, Tensor]
     failures: list[Failure]
-    copies: list[list[tuple[str, Tensor]]]
-    """Pairs of copies: each image's name and picture."""
+    duplicates: list[list[tuple[str, Tensor]]]
+    """Pairs of duplicates: each image's name and picture."""
     severity: int = SHOWN_SEVERITY
 
 
@@ -48,11 +48,11 @@ def find_examples(model: ModelUnderTest, suite: Suite, predictions: Predictions,
         samples |= {name: as_float(make(batch, SHOWN_SEVERITY))[0].cpu() for name, make in suite.perturbations.items()}
         failures = [_failure(model, suite, predictions, *place) for place in _worst(predictions)]
     images = suite.images
-    copies = [
-        [(images.names[number], picture) for number, picture in zip(pair, images.read(pair) / 255, strict=True)]
-        for pair in images.pairs_by_interest(left_out)[:_COPIES]
+    duplicates = [
+        [(images.names[index], picture) for index, picture in zip(pair, images.read(pair) / 255, strict=True)]
+        for pair in images.pairs_by_interest(left_out)[:_DUPLICATES]
     ]
-    return Examples(samples, failures, copies)
+    return Examples(samples, failures, duplicates)
 
 
 def _worst(predictions: Predictions) -> list[tuple[int, int, int]]:

@@ -10,13 +10,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 from PIL import Image, ImageEnhance
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from benchmarks.harness import Figures, Results, print_table
 from contrastive.data.decode import decode
 from contrastive.data.duplicates.alignment import SIDE
-from contrastive.data.duplicates.near import find_near_duplicates
+from contrastive.data.duplicates.near import components, find_near_duplicates
 
 Alteration = Callable[[Image.Image, np.random.Generator], Image.Image]
 
@@ -36,10 +34,10 @@ def run(options: argparse.Namespace) -> None:
         merged.append([folder.name, *_unaltered(originals, len(train), options.sheets, folder.name)])
         if folder in options.data:
             found[folder.name] = _found(originals, test, options.seeds[0])
-    print_table(["Data", "Images", "Merged", "Test images with a copy in train", "CPU seconds"], merged)
+    print_table(["Data", "Images", "Merged", "Test images with a duplicate in train", "CPU seconds"], merged)
     found["All"] = np.hstack(list(found.values()))
     rows = [[name, *(f"{hits[row].mean():.1%}" for hits in found.values())] for row, name in enumerate(ALTERATIONS)]
-    print_table(["Copies found", *found], [*rows, ["All", *(f"{hits.mean():.1%}" for hits in found.values())]])
+    print_table(["Duplicates found", *found], [*rows, ["All", *(f"{hits.mean():.1%}" for hits in found.values())]])
     if options.scale:
         _print_scale([file for folder in options.data for file in _files(folder, "train")], options)
 
@@ -48,15 +46,11 @@ def _files(folder: Path, split: str) -> list[Path]:
     return sorted((folder / split).glob("*/*"))
 
 
-def _groups(pairs: np.ndarray, count: int) -> np.ndarray:
-    return connected_components(coo_array((np.ones(len(pairs)), pairs.T), shape=(count, count)))[1]
-
-
 def _unaltered(pixels: np.ndarray, train: int, sheets: Path | None, name: str) -> list[str]:
     """What is merged in a data set as it is. Its first `train` images are the training split."""
     start = time.process_time()
     pairs = find_near_duplicates(pixels.__getitem__, len(pixels))
-    seconds, groups = time.process_time() - start, _groups(pairs, len(pixels))
+    seconds, groups = time.process_time() - start, components(len(pixels), pairs)
     if sheets and len(pairs):
         sheets.mkdir(parents=True, exist_ok=True)
         _contact_sheet(pixels[pairs]).save(sheets / f"{name}.png")
@@ -79,7 +73,7 @@ def _found(originals: np.ndarray, test: list[Path], seed: int) -> np.ndarray:
     hits = []
     for number, alter in enumerate(ALTERATIONS.values()):
         pixels = np.concatenate([originals, _copies(test, alter, np.random.default_rng([seed, number]))])
-        groups = _groups(find_near_duplicates(pixels.__getitem__, len(pixels)), len(pixels))
+        groups = components(len(pixels), find_near_duplicates(pixels.__getitem__, len(pixels)))
         hits.append(groups[-len(test) :] == groups[-2 * len(test) : -len(test)])
     return np.array(hits)
 
@@ -120,7 +114,7 @@ def _timed(file: Path, planted: int) -> Figures:
     start, cpu_start = time.perf_counter(), time.process_time()
     pairs = find_near_duplicates(pixels.__getitem__, len(pixels))
     figures = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
-    groups = _groups(pairs, len(pixels))
+    groups = components(len(pixels), pairs)
     found = float((groups[:planted] == groups[len(groups) - planted :]).mean())
     return figures | {"found": found, "private_gb_before": (memory.rss - getattr(memory, "shared", 0)) / 1e9}
 

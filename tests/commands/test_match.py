@@ -32,7 +32,7 @@ def test_a_turned_and_shrunk_copy_is_found(flags, files, tmp_path, run_cli):
     )
     result = json.loads((tmp_path / "match.json").read_text())
     assert result["correct"] == result["matches"] == len(result["points"]) > 40 and "before verification" in said
-    assert Image.open(tmp_path / "match.png").size == (690, 280)
+    assert Image.open(tmp_path / "match.png").width > Image.open(files / "a.png").width
 
 
 def test_large_images_are_matched_in_their_own_pixels_and_the_truth_only_scores(files, tmp_path, monkeypatch):

@@ -2,6 +2,8 @@ import shutil
 from html.parser import HTMLParser
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from contrastive.data.readers import layout
 from contrastive.reporting import charts
@@ -67,3 +69,11 @@ def test_charts_cope_with_one_point_and_with_many():
         (0, 1),
         (1, 300),
     ]
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=5), st.sampled_from([1, 1e-6, 1e-15]))
+def test_an_axis_spans_its_values_whatever_their_scale(values, scale):
+    (chart,) = charts.training_charts([[[{"step": n, "loss": scale * value} for n, value in enumerate(values, 1)]]])
+    low, high = min(chart.y_ticks), max(chart.y_ticks)
+    slack = 1e-6 * (high - low)
+    assert low < high and all(low - slack <= y <= high + slack for _, y in chart.lines[0][1])

@@ -8,11 +8,11 @@ from contrastive.data.duplicates.near import components, find_near_duplicates
 from contrastive.data.readers.rgbd import read_extra_channels
 
 _METHOD = b"2"
-"""Change it with the way that near copies are found, so that cached pairs are not used."""
+"""Change it with the way that near duplicates are found, so that cached pairs are not used."""
 
 
 def duplicate_pairs(decoded: DecodedImages, entries: np.ndarray, content_hashes: np.ndarray) -> np.ndarray:
-    """Pairs (K, 2) of positions in `entries` that link all exact and near copies.
+    """Pairs (K, 2) of positions in `entries` that link all exact and near duplicates.
 
     Images with the same RGB and different extra channels are no duplicates.
     """

@@ -27,7 +27,7 @@ _BATCH = 256
 
 
 def find_near_duplicates(read: Read, count: int) -> np.ndarray:
-    """Sorted int64 pairs (K, 2), the lower index first, whose connected components are the sets of near copies.
+    """Sorted int64 pairs (K, 2), the lower index first, whose connected components are the sets of near duplicates.
 
     `read(indices)` gives the uint8 thumbnails (n, 3, SIDE, SIDE) of some of the `count` images. A pair that others
     already connect is mostly left out, so K is at most a small multiple of `count`. The images are taken in the order
@@ -106,7 +106,7 @@ def _confirmed(
 def _standard_way_up(pixels: np.ndarray) -> np.ndarray:
     """Each image turned so that its brightness falls most steeply from top to bottom.
 
-    Copies that differ by quarter turns and flips then differ by a mirror at most, unless two directions nearly tie.
+    Images that differ by quarter turns and flips then differ by a mirror at most, unless two directions nearly tie.
     """
     luma, slope = grey(pixels), cosines(SIDE)[1]
     down, across = luma.sum(axis=2) @ slope, luma.sum(axis=1) @ slope

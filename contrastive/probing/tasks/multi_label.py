@@ -65,7 +65,7 @@ class MultiLabelResult(ProbeResult):
         means, names = {"Per-class mean": self.per_class_mean, "Overall": self.overall}, ("precision", "recall", "F1")
         return f"Multi-label probe ({self.head})", {
             "mAP": Estimate(self.mean_average_precision, *self.mean_average_precision_interval),
-            "mAP with the copies": self.mean_average_precision_with_copies,
+            "mAP with duplicates": self.mean_average_precision_with_copies,
             "mAP of the starting weights": self.starting_mean_average_precision,
             **{f"{kind} {name}": getattr(rates, name.lower()) for kind, rates in means.items() for name in names},
         }

@@ -62,7 +62,7 @@ class SingleLabelResult(ProbeResult):
     def headline(self) -> tuple[str, dict[str, float | Estimate | None]]:
         return "Linear probe", {
             "Accuracy": Estimate(self.accuracy, *self.accuracy_interval),
-            "The same with the copies": self.accuracy_with_copies,
+            "The same with duplicates": self.accuracy_with_copies,
             "Probe on the starting weights": self.starting_accuracy,
             "Macro accuracy": self.macro_accuracy,
             "Top-5 accuracy": self.top5_accuracy if len(self.classes) > 5 else None,
