@@ -50,7 +50,7 @@ class EncoderSource:
     def describe(self) -> str:
         """The weights in a few words, with no path in them."""
         if self.run:
-            return f"the encoder of {self.run.name}"
+            return f"the encoder of the run {self.run.name}"
         return f"the hub's {self.name.removeprefix(HUB)}" if self.from_hub else f"untrained {self.name}"
 
     def provenance(self) -> Provenance:

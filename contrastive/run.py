@@ -18,7 +18,7 @@ from torch import nn
 
 from contrastive.config.parsing import STORED_SETTINGS
 from contrastive.data.input_spec import InputSpec
-from contrastive.data.splits import History
+from contrastive.data.splits import SeenImages
 from contrastive.errors import UserError
 from contrastive.files import Output, Signature, delete_unfinished, read_arrays, reading, writing
 from contrastive.hardware import on_main
@@ -36,7 +36,7 @@ _CONFIG = "config.yaml"
 _PROBE_CONFIG = "probe.yaml"
 _ENCODER = "encoder.safetensors"
 _HEAD = "head.safetensors"
-_HISTORY = "images.npz"
+_SEEN_IMAGES = "images.npz"
 _METRICS = "metrics.jsonl"
 _CHECKPOINT = "checkpoint.pt"
 _PROBE = "probe.json"
@@ -51,7 +51,7 @@ _OPTIONAL: dict[str, Signature] = REPORT_FILES | {
 }
 """Files that a run may lack, so that one of the same name may be the user's."""
 _OF_HEAD = (_HEAD, *_OPTIONAL)
-_ALL = (*_OF_HEAD, _ENCODER, _CHECKPOINT, _HISTORY, _METRICS, _CONFIG, _DESCRIPTION)
+_ALL = (*_OF_HEAD, _ENCODER, _CHECKPOINT, _SEEN_IMAGES, _METRICS, _CONFIG, _DESCRIPTION)
 
 
 class Provenance(NamedTuple):
@@ -62,7 +62,7 @@ class Provenance(NamedTuple):
     """
 
     augmentations: list[str] | None = None
-    history: History = History()
+    seen: SeenImages = SeenImages()
 
 
 class StoredClassifier(Classifier):
@@ -160,7 +160,7 @@ class Run:
     def begin(self, config: dict[str, Any], architecture: Architecture, provenance: Provenance) -> None:
         """Record what the run is, before anything is learnt."""
         self.describe_encoder(architecture, provenance.augmentations)
-        self.save_history(provenance.history)
+        self.save_seen_images(provenance.seen)
         self.save_config(config)
         (self.folder / _METRICS).touch()
 
@@ -185,15 +185,15 @@ class Run:
         with self.stored_config(latest) as config:
             return config
 
-    def save_history(self, history: History) -> None:
-        self._own(_HISTORY).write_arrays(history._asdict())
+    def save_seen_images(self, seen: SeenImages) -> None:
+        self._own(_SEEN_IMAGES).write_arrays(seen._asdict())
 
     def provenance(self, with_head: bool = False) -> Provenance:
         stored = self._description()
         augmentations = stored["augmentations"]
         if with_head and augmentations is not None:
             augmentations = sorted({*augmentations, *stored["head_augmentations"]})
-        return Provenance(augmentations, History(**read_arrays(self.folder / _HISTORY)))
+        return Provenance(augmentations, SeenImages(**read_arrays(self.folder / _SEEN_IMAGES)))
 
     def save_encoder(self, encoder: Encoder) -> None:
         self._save_weights(_ENCODER, encoder)

@@ -8,7 +8,7 @@ from contrastive.config.defaults import resolve_augment
 from contrastive.data.batches import Batches
 from contrastive.data.images import load_images
 from contrastive.data.readers.find import find_images
-from contrastive.methods.views import training_views
+from contrastive.methods.method import training_views
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -1,6 +1,7 @@
 """Test perturbations beyond the standard corruptions: occlusion, colour loss, rotation, scale and lighting.
 
-Like those, they take and give uint8 RGB (N, 3, H, W), and an image's draws depend on nothing but itself and the seed.
+`perturb` takes and gives uint8 RGB (N, 3, H, W); the functions behind it work on floats in [0, 1]. An image's random
+draws depend on nothing but itself and the seed.
 """
 
 import math

@@ -18,7 +18,7 @@ from contrastive.console import progress_bar, say
 from contrastive.data.decode import native_size
 from contrastive.data.input_spec import InputSpec
 from contrastive.data.readers.rgbd import with_extra_channels
-from contrastive.data.splits import History
+from contrastive.data.splits import SeenImages
 from contrastive.errors import UserError
 from contrastive.models.encoder import Architecture
 from contrastive.pipeline.inputs import find_source, list_duplicates, load_and_split
@@ -55,7 +55,7 @@ def dictionary(config: DictionaryConfig) -> Path:
     device, source = hardware.start(config.hardware).device, find_source(config)
     size = config.image_size or default_image_size(native_size(source), device)
     spec = InputSpec(image_size=size, depth=config.depth)
-    images, splits = load_and_split(config, with_extra_channels(source, spec), spec, History())
+    images, splits = load_and_split(config, with_extra_channels(source, spec), spec, SeenImages())
     indices = np.random.default_rng(config.seed).permutation(splits.pretrain)[: config.images]
     if not len(indices):
         raise UserError(f"{images.name} has no training images")
@@ -63,7 +63,7 @@ def dictionary(config: DictionaryConfig) -> Path:
     architecture = Architecture(
         backbone=SPARSE, input=spec, built_for=size, attention=False, coding=asdict(config.coding)
     )
-    history = History(pretrained=np.unique(images.content_hashes[indices]), held_out=images.content_hashes[splits.test])
+    seen = SeenImages(pretrained=np.unique(images.content_hashes[indices]), held_out=images.content_hashes[splits.test])
     run = choose_run(config.out, f"{source.name}-dictionary")
     resolved = replace(resolve_data(config, source.origin), out=run.folder, image_size=size)
 
@@ -77,7 +77,7 @@ def dictionary(config: DictionaryConfig) -> Path:
         with hardware.seeded(config.seed), progress_bar("Learning") as advance:
             encoder = SparseEncoder(architecture).to(device)
             encoder.learn(batches, len(indices), config.iterations, advance)
-        run.begin(as_plain(resolved), architecture, Provenance([], history))
+        run.begin(as_plain(resolved), architecture, Provenance([], seen))
         run.save_encoder(encoder)
 
     with run.lock():

@@ -22,14 +22,14 @@ def embed(config: EmbedConfig) -> Path:
     """Write `paths` (N,), relative to the data folder, and `features` (N, width) in float32."""
     accelerator = hardware.start(config.hardware)
     out = hardware.on_main(lambda: checked_output(config.out, config.overwrite))
-    origin = EncoderSource(config.encoder)
+    weights = EncoderSource(config.encoder)
     source = find_source(config) if config.reduce else find_every_image(config.data)
-    encoder, source = encoder_for(origin, source, accelerator.device, config.image_size)
+    encoder, source = encoder_for(weights, source, accelerator.device, config.image_size)
     if config.reduce:
         from contrastive.maps.mapping import check_map, map_images  # Importing scikit-learn takes a second.
 
         hardware.on_main(lambda: check_map(config, source))
-        map_images(encoder, origin.provenance().history, load_for(encoder.input, source), accelerator, config)
+        map_images(encoder, weights.provenance().seen, load_for(encoder.input, source), accelerator, config)
         return config.out
     stream = Stream(encoder, source, accelerator)
     paths: list[str] = []

@@ -14,6 +14,7 @@ from contrastive.console import say
 from contrastive.data.decode import skipped_files
 from contrastive.data.readers.find import find_every_image
 from contrastive.data.readers.rgbd import with_extra_channels
+from contrastive.errors import UserError
 from contrastive.probing.features import Stream
 from contrastive.probing.tasks import task_of
 from contrastive.reporting.tables import row_writer
@@ -35,6 +36,8 @@ def predict(config: PredictConfig) -> Path:
     """Classify every image, in fp32 unless told otherwise, so that an exported model gives the same answers."""
     accelerator = hardware.start(config.hardware.exact())
     classifier = Run(config.model).classifier()
+    if config.data is None and Run(config.model).config(latest=True)["data"] != "demo":
+        raise UserError("--data is required: give the images to classify")
     out = hardware.on_main(lambda: checked_output(config.out, config.overwrite))
     source, task = with_extra_channels(find_every_image(config.data), classifier.input), task_of(classifier)
     stream = Stream(classifier, source, accelerator)

@@ -4,7 +4,7 @@ from contrastive.config.training import PretrainConfig
 from contrastive.console import say
 from contrastive.pipeline.job import TrainingResult
 from contrastive.pipeline.prepare import prepare
-from contrastive.pipeline.probe import fit_probe, probe_start
+from contrastive.pipeline.probe import fit_probe, probe_starting_weights
 from contrastive.pipeline.report import report
 from contrastive.pipeline.train import build_method, train
 from contrastive.reporting.wording import probe_command
@@ -19,6 +19,6 @@ def pretrain(config: PretrainConfig) -> TrainingResult:
         if not (job.has_labels and config.evaluate):
             say("Next: " + probe_command(job.config, run.folder, job.has_labels))
             return TrainingResult(run.folder)
-        start = probe_start(job)
+        start = probe_starting_weights(job)
         classifier, scores = fit_probe(job, run, encoder, start)
         return TrainingResult(run.folder, scores, report(job, run, classifier, start))

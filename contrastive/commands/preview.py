@@ -54,15 +54,15 @@ def preview(config: PreviewConfig) -> Path:
 
     A run's views are those that it was trained on, unless `config.augment` changes any default.
     """
-    device, origin = hardware.start(config.hardware).device, EncoderSource(config.encoder)
-    encoder, source = encoder_for(origin, find_source(config), device, config.image_size, config.seed)
+    device, weights = hardware.start(config.hardware).device, EncoderSource(config.encoder)
+    encoder, source = encoder_for(weights, find_source(config), device, config.image_size, config.seed)
     check_outside(config.out, source)
     out = checked_output(config.out, config.overwrite, (b"Software\0" + _MARK.encode(),))
     images, labels = _sample(config, source, encoder.input)
     if isinstance(encoder, SparseEncoder):
         rows = input_rows(encoder, images)
     else:
-        augment, finetuned = _augment_of(config, origin)
+        augment, finetuned = _augment_of(config, weights)
         augment = resolve_augment(augment, encoder.image_size, encoder.architecture.from_hub, finetuned)
         if 0 < augment.erasure.p < 1:
             say(f"Erasure is shown on every image; training tries it on {augment.erasure.p:.0%} of them")
@@ -73,7 +73,7 @@ def preview(config: PreviewConfig) -> Path:
     with out.open() as file:
         (notes := PngInfo()).add_text("Software", _MARK)
         contact_sheet(rows).save(file, "png", pnginfo=notes)
-    if origin.untrained:
+    if weights.untrained:
         say("The encoder is untrained, so its attention means little; give --encoder RUN for a trained one's")
     say(f"Preview: {config.out}")
     return config.out
@@ -90,11 +90,11 @@ def _sample(config: PreviewConfig, source: Source, spec: InputSpec) -> tuple[Ten
     return join_channels(color, read_extra_channels(source, shown, spec.image_size)), labels
 
 
-def _augment_of(config: PreviewConfig, origin: EncoderSource) -> tuple[AugmentConfig, bool]:
+def _augment_of(config: PreviewConfig, weights: EncoderSource) -> tuple[AugmentConfig, bool]:
     """The settings of the views, and whether they are fine-tuning's."""
-    if not origin.run:
+    if not weights.run:
         return config.augment, False
-    with origin.run.stored_config() as stored:
+    with weights.run.stored_config() as stored:
         if config.augment == AugmentConfig():
             say(f"Views: with the settings of {config.encoder}")
             return AugmentConfig(**stored["augment"]), "label_smoothing" in stored

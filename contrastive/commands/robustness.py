@@ -50,7 +50,7 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
     tested = ModelUnderTest(name, module, accelerator, task_of(module, source.classes), size)
     images = load_for(tested.input, with_extra_channels(source, tested.input))
     known = _training_images(config, module) if isinstance(module, StoredClassifier) else None
-    sets = select_test_sets(config, images, tested.task, tested.input, tested.provenance.history, known)
+    sets = select_test_sets(config, images, tested.task, tested.input, tested.provenance.seen, known)
     place = choose_run(config.out or config.model, f"{source.name}-report")
     with place.lock(), tracker.open(place.folder, as_plain(resolve_data(config, source.origin))):
         return write_report(config, sets, {"model": tested}, run, place.report, tracker)

@@ -13,7 +13,7 @@ from contrastive.config.fields import Share, ShareBounds, settings
 @settings
 class CropConfig:
     area: ShareBounds | None = None
-    """Bounds of the share of the image that a crop covers. Default: 0.3 to 1, or less for a view scale under 0.75;
+    """Bounds of the fraction of the image that a crop covers. Default: 0.3 to 1, or less for a view scale under 0.75;
     0.7 to 1 in finetune."""
     max_aspect: Annotated[float, Field(ge=1)] = 1.33
     """Largest ratio between a crop's sides."""
@@ -26,13 +26,13 @@ class ErasureConfig:
     method: Literal["guided", "random", "cutout"] = "guided"
     """Attention-guided erasure, or one of the baselines that do not look at the image."""
     p: Share = 0.25
-    """Probability of erasing part of the partner view; 0 switches erasure off."""
+    """Probability of erasing part of a view; 0 switches erasure off."""
     after: Share = 0.1
-    """Share of the run that passes before attention maps are trusted and erasure starts."""
+    """Fraction of the run that passes before attention maps are trusted and erasure starts."""
     share: ShareBounds = SHARE
-    """Bounds of the share of the attention that guided erasure hides."""
+    """Bounds of the fraction of the attention that guided erasure hides."""
     area: ShareBounds = AREA
-    """Bounds of the share of the view that is erased."""
+    """Bounds of the fraction of the view that is erased."""
 
     def __post_init__(self) -> None:
         self.module()  # It checks the bounds.
@@ -54,7 +54,7 @@ class ColorConfig:
     saturation: Share = 0.5
     """Likewise for saturation."""
     hue: Annotated[NonNegativeFloat, Field(le=0.5)] = 0.1
-    """Jitter turns the hue by at most this share of a circle."""
+    """Jitter turns the hue by at most this fraction of a circle."""
     fade: Share = 0.1
     """Probability of losing part of the saturation."""
     gray: Share = 0.15
@@ -66,9 +66,9 @@ class ColorConfig:
 @settings
 class NoiseConfig:
     p: Share = 0.5
-    """Probability of Gaussian noise on the partner view; 0 switches noise off."""
+    """Probability of Gaussian noise on a view; 0 switches noise off."""
     after: Share | None = None
-    """Share of the run that passes before noise starts. Default: 0.75, or 0 from hub weights."""
+    """Fraction of training before noise starts. Default: 0.75, or 0 from hub weights."""
     std: ShareBounds | None = None
     """Bounds of its standard deviation, where white is 1. Default: 0 to 0.1, or to 0.2 from hub weights."""
 
@@ -76,14 +76,14 @@ class NoiseConfig:
 @settings
 class AugmentConfig:
     view_scale: Annotated[float, Field(ge=0.25, le=1)] | None = None
-    """Side of the training views, as a share of the image size. Default: a half, but at least 24 px; 1 in finetune."""
+    """Side of the training views, as a fraction of the image size. Default: half, at least 24 px; 1 in finetune."""
     crop: CropConfig = field(default_factory=CropConfig)
     erasure: ErasureConfig = field(default_factory=ErasureConfig)
     color: ColorConfig = field(default_factory=ColorConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
 
     def started(self, progress: float) -> tuple[bool, bool]:
-        """Whether erasure, and noise, have begun when the share `progress` of a run has passed."""
+        """Whether erasure, and noise, have begun when the fraction `progress` of a run has passed."""
         return progress >= self.erasure.after, progress >= (self.noise.after or 0)
 
     def view_size(self, image_size: int) -> int:

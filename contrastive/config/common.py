@@ -1,4 +1,4 @@
-"""Settings that most commands share: the hardware, W&B, and the images with their labels and splits."""
+"""Settings that most commands fraction: the hardware, W&B, and the images with their labels and splits."""
 
 from collections.abc import Mapping
 from dataclasses import field, replace
@@ -54,7 +54,7 @@ def _is_rule_or_file(labels: Labels | Path) -> Labels | Path:
 @settings
 class ImagesConfig:
     data: Annotated[UserPath | None, WrapValidator(_unless_datasets)] = None
-    """A folder of images, a CSV that lists them, or cifar10, cifar100 or stl10. Default: a built-in demo."""
+    """A folder of images, a CSV, a VOC folder, or cifar10, cifar100 or stl10. Default: a built-in demo."""
     hardware: HardwareConfig = field(default_factory=HardwareConfig)
 
 

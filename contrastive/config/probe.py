@@ -17,7 +17,7 @@ class GraphConfig:
     language_model: str = "google-bert/bert-base-uncased"
     """The BERT that embeds the labels' names: a name on the Hugging Face hub, or a folder."""
     threshold: Share = 0.4
-    """A label has an edge to another that occurs in at least this share of its images."""
+    """A label has an edge to another that occurs in at least this fraction of its images."""
     neighbours: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The weight that a label's neighbours share; the label keeps the rest."""
 

@@ -26,19 +26,19 @@ class ModelConfig:
 @settings
 class OptimizerConfig:
     name: Literal["muon", "adamw", "sgd"] | None = None
-    """muon, adamw or sgd. Default: muon, which leaves the vectors to AdamW; adamw when starting from hub weights."""
+    """muon, adamw or sgd. Default: muon, with AdamW for biases and norms; adamw when starting from hub weights."""
     rate: PositiveFloat | None = None
     """Peak learning rate. Default: the optimiser's usual one."""
     encoder_rate: Share | None = None
-    """The encoder's learning rate, as a share of that. Default: 1, or much less when starting from hub weights."""
+    """Learning rate multiplier for the encoder. Default: 1, or much less when starting from hub weights."""
     frozen_norms: bool | None = None
-    """Keep the statistics of the encoder's batch norms as they are. Default: only when starting from hub weights."""
+    """Freeze the encoder's batch norm statistics. Default: only when starting from hub weights."""
     weight_decay: NonNegativeFloat | None = None
-    """Weight decay of the matrices. Default: the optimiser's usual one."""
+    """Weight decay, on weight matrices only. Default: the optimiser's usual one."""
     warmup: Share = 0.03
-    """Share of the run over which the rate rises."""
+    """Fraction of training for the learning rate's warm-up."""
     decay: Share = 0.7
-    """Share of the run, at its end, over which the rate falls linearly to zero."""
+    """Fraction of training, at its end, over which the learning rate decays linearly to zero."""
 
     def rate_factor(self, progress: float) -> float:
         """The share of the peak rate to use when the share `progress` of the run has passed."""
@@ -52,7 +52,7 @@ class TwinConfig:
     weights: Literal["shared", "momentum"] = "shared"
     """Whether the anchor's encoder is the partner's, or a moving average of it."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.99
-    """Share of its weights that the momentum twin keeps at each step."""
+    """Momentum of that moving average."""
     hidden: PositiveInt = 384
     """Width of the projection head's hidden layer."""
     embedding: PositiveInt = 128
@@ -73,25 +73,25 @@ class TrainingConfig(SplitConfig):
     out: UserPath | None = None
     """The run folder. Default: a new one under runs/."""
     encoder: UserPath | None = None
-    """An architecture (small, resnet18, any timm CNN), timm:NAME for hub weights, or a run to go on from.
+    """An architecture (small, resnet18, any timm CNN), timm:NAME for hub weights, or a run to continue from.
     Default: small on a CPU, resnet18 on a GPU."""
     epochs: PositiveInt | PositiveFloat | None = None
-    """Length in passes over the images."""
+    """Number of epochs."""
     minutes: PositiveFloat | None = None
-    """Length in wall time of the training loop. Default: 10; 1 for the demo; 200 epochs under 1,000 images."""
+    """Wall time of the training loop. Default: 10; 1 for the demo; 200 epochs under 1,000 images."""
     image_size: ImageSize | None = None
     """Side in pixels that images are resized to. Default: their own, up to 64 on a CPU and 224 on a GPU.
     Trained weights keep their size, but on a CPU the hub's drop towards 128 for small images."""
     batch_size: Annotated[int, Field(ge=2)] | None = None
-    """Images in a step, over all processes. Default: from the hardware, the image size and the number of images."""
+    """Batch size, over all processes. Default: from the hardware, the image size and the number of images."""
     chunk_size: Annotated[int, Field(ge=2)] | None = None
-    """Views that a process holds activations for at once; all negatives still count. Default: what fits in memory."""
+    """Micro-batch size for the encoder; the loss still sees the whole batch. Default: what fits in memory."""
     compile: bool | None = None
     """Compile the views and the model. Default: on a GPU, unless the run is under 3 minutes."""
     seed: Seed = 0
     """Seed of the weights, the batches and the views."""
     resume: bool = False
-    """Go on from the run folder's checkpoint, if it has one."""
+    """Resume from the run folder's checkpoint, if it has one."""
     checkpoint_seconds: NonNegativeFloat = 60
     """Seconds between checkpoints."""
     evaluate: bool = True
@@ -125,7 +125,7 @@ class FinetuneConfig(TrainingConfig):
     label_count: PositiveInt | None = None
     """Train on only this many of the labelled images, with the classes in proportion."""
     validate: bool | None = None
-    """Where the data has no validation images, keep a share out of training: to choose settings by, to calibrate, and
+    """Where the data has no validation images, hold some out of training: to choose settings by, to calibrate, and
     to check that fine-tuning helped. Default: yes, out of the label count; if given, on top of it."""
     label_smoothing: Share = 0.1
     """Label smoothing: the fraction of each target that is spread evenly over the classes."""

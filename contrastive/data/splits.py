@@ -14,7 +14,7 @@ MAX_VALIDATION = 5000
 _NONE = np.empty(0, np.uint64)
 
 
-class History(NamedTuple):
+class SeenImages(NamedTuple):
     """The content hashes of images, by what a model did with them.
 
     Attributes:
@@ -29,14 +29,14 @@ class History(NamedTuple):
     fitted: np.ndarray = _NONE
     held_out: np.ndarray = _NONE
 
-    def after_training(self, images: Manifest, splits: Splits, indices: np.ndarray, supervised: bool) -> History:
-        """This history once the encoder has been trained on the images `indices`."""
+    def after_training(self, images: Manifest, splits: Splits, indices: np.ndarray, supervised: bool) -> SeenImages:
+        """What will have been seen once the encoder has been trained on the images `indices`."""
         trained = images.content_hashes[indices]
         taught = np.union1d(self.supervised, trained) if supervised else self.supervised
-        return History(np.union1d(self.pretrained, trained), taught, held_out=images.content_hashes[splits.test])
+        return SeenImages(np.union1d(self.pretrained, trained), taught, held_out=images.content_hashes[splits.test])
 
-    def after_fitting(self, images: Manifest, splits: Splits) -> History:
-        """This history once a head has been fitted on `splits`."""
+    def after_fitting(self, images: Manifest, splits: Splits) -> SeenImages:
+        """What will have been seen once a head has been fitted on `splits`."""
         hashes = images.content_hashes
         return self._replace(fitted=hashes[np.union1d(splits.train, splits.validation)], held_out=hashes[splits.test])
 
@@ -62,8 +62,8 @@ class Splits:
     given: bool = False
 
 
-def split(images: Manifest, history: History, seed: int = 0) -> Splits:
-    """Split `images` for a model with `history`. With fewer than two classes, all count as unlabelled."""
+def split(images: Manifest, seen: SeenImages, seed: int = 0) -> Splits:
+    """Split `images` for a model that has `seen` some images. With fewer than two classes, all count as unlabelled."""
     where, offered = np.flatnonzero, _given_test(images)
     labelled, trainable, given = images.labels != NO_LABEL, images.source_splits == "train", bool(offered.any())
     if len(np.unique(images.labels[labelled & trainable])) < 2:
@@ -72,12 +72,12 @@ def split(images: Manifest, history: History, seed: int = 0) -> Splits:
 
     validation = labelled & (images.source_splits == "validation") & ~offered
     if not given:
-        offered = labelled & _held_out(images, history)
+        offered = labelled & _held_out(images, seen)
         if not offered.any() or np.array_equal(offered, labelled):
-            offered = _draw(images, labelled, TEST_SHARE, seed, last=history.pretrained)
+            offered = _draw(images, labelled, TEST_SHARE, seed, last=seen.pretrained)
         trainable &= ~np.isin(images.split_groups, images.split_groups[offered])
-    test = _distinct(images, offered & ~images.duplicates_of(trainable | validation), history)
-    test &= ~images.with_hashes(history.supervised)
+    test = _distinct(images, offered & ~images.duplicates_of(trainable | validation), seen)
+    test &= ~images.with_hashes(seen.supervised)
     train = where(trainable & labelled)
     validation &= ~images.duplicates_of(train)
     chosen_on = where(validation) if validation.any() else validation_share(images, train, seed)
@@ -104,7 +104,7 @@ def finetuning_splits(images: Manifest, splits: Splits, budget: int | None, vali
     return replace(splits, train=train, validation=validation)
 
 
-def scored_images(images: Manifest, history: History) -> Splits:
+def scored_images(images: Manifest, seen: SeenImages) -> Splits:
     """The images on which to score a finished classifier, with none to train on.
 
     They are the data's own test images; else those that the run held out; else all that have a label.
@@ -112,11 +112,11 @@ def scored_images(images: Manifest, history: History) -> Splits:
     labelled = images.labels != NO_LABEL
     if not labelled.any():
         raise UserError(f"{images.name} has no class folders, so there is nothing to score")
-    given_test, held_out = _given_test(images), labelled & _held_out(images, history)
+    given_test, held_out = _given_test(images), labelled & _held_out(images, seen)
     offered = next(chosen for chosen in (given_test, held_out, labelled) if chosen.any())
     trained = images.duplicates_of((images.source_splits != "test") & ~given_test & given_test.any())
-    trained |= images.with_hashes(np.concatenate([history.supervised, history.fitted]))
-    test, nothing = _distinct(images, offered & ~trained, history), np.empty(0, int)
+    trained |= images.with_hashes(np.concatenate([seen.supervised, seen.fitted]))
+    test, nothing = _distinct(images, offered & ~trained, seen), np.empty(0, int)
     if not test.any():
         raise UserError(f"every labelled image in {images.name} is a training image; give a folder of test images")
     left_out = np.flatnonzero(offered & ~test)
@@ -164,17 +164,17 @@ def _given_test(images: Manifest) -> np.ndarray:
     return test if test.any() else labelled & (images.source_splits == "validation")
 
 
-def _held_out(images: Manifest, history: History) -> np.ndarray:
+def _held_out(images: Manifest, seen: SeenImages) -> np.ndarray:
     """The images that the run held out, and their duplicates, if this is the data that it held them out of."""
-    same_data = 2 * np.isin(history.held_out, images.content_hashes).sum() > len(history.held_out)
-    return images.with_hashes(history.held_out) & same_data
+    same_data = 2 * np.isin(seen.held_out, images.content_hashes).sum() > len(seen.held_out)
+    return images.with_hashes(seen.held_out) & same_data
 
 
-def _distinct(images: Manifest, test: np.ndarray, history: History) -> np.ndarray:
+def _distinct(images: Manifest, test: np.ndarray, seen: SeenImages) -> np.ndarray:
     """One of the `test` images for each set of duplicates with one label, as more would be no further evidence."""
     indices = np.flatnonzero(test)
     hashes, labels, groups = images.content_hashes[indices], images.labels[indices], images.duplicate_groups[indices]
-    order = np.lexsort((hashes, ~np.isin(hashes, history.held_out), labels, groups))
+    order = np.lexsort((hashes, ~np.isin(hashes, seen.held_out), labels, groups))
     repeats = indices[order[1:][(np.diff(groups[order]) == 0) & (np.diff(labels[order]) == 0)]]
     return test & ~np.isin(np.arange(len(test)), repeats)
 

@@ -14,13 +14,13 @@ from contrastive.console import say
 from contrastive.data.images import Augment, ImageSet
 from contrastive.data.manifest import NO_LABEL
 from contrastive.data.readers.source import Source
-from contrastive.data.splits import History, Splits, split
+from contrastive.data.splits import SeenImages, Splits, split
 from contrastive.errors import UserError
 from contrastive.files import Output
 from contrastive.hardware import on_main
 from contrastive.maps.drawing import FeatureMap, map_page, map_picture
 from contrastive.maps.projections import AttentionPCA, AttentionTSNE, require_tsne
-from contrastive.methods.views import training_views
+from contrastive.methods.method import training_views
 from contrastive.models.encoder import Encoder
 from contrastive.pipeline.inputs import check_outside
 from contrastive.probing.features import extract_features
@@ -60,11 +60,11 @@ def held_out_knn(coordinates: np.ndarray, labels: np.ndarray, splits: Splits) ->
 
 
 def map_images(
-    encoder: Encoder, history: History, images: ImageSet, accelerator: Accelerator, config: EmbedConfig
+    encoder: Encoder, seen: SeenImages, images: ImageSet, accelerator: Accelerator, config: EmbedConfig
 ) -> None:
     """Fit on the training images alone, place the others, and write the features with a picture and a page."""
     method, dimensions = str(config.reduce), config.dimensions
-    splits, everything = split(images, history), np.arange(len(images.names))
+    splits, everything = split(images, seen), np.arange(len(images.names))
     fitted = np.isin(everything, splits.pretrain) if len(splits.pretrain) else np.ones(len(everything), bool)
     if fitted.sum() < (needed := max(_FEWEST, dimensions)):
         raise UserError(f"this map needs at least {needed} training images, but {images.name} has {fitted.sum()}")

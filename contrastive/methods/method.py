@@ -1,13 +1,16 @@
-"""What every way of learning offers to the training loop."""
+"""What every way of learning offers to the training loop, and the views that it learns from."""
 
+from dataclasses import asdict
 from typing import NamedTuple
 
 import torch
+from kornia.augmentation import RandomHorizontalFlip
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from augment import ColorLoss, GaussianNoise, RandomCrop, RandomErasing, TwinViews
+from augment.unit_range import without_range_checks
 from contrastive.config.augment import AugmentConfig
-from contrastive.methods.views import training_views
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.models.encoder import activation_map
 
@@ -94,3 +97,18 @@ class Method(nn.Module):
             setattr(self.views, name, torch.compile(getattr(self.views, name), dynamic=False))
         for branch in self.branches():
             branch.compile(dynamic=False)
+
+
+def training_views(config: AugmentConfig) -> TwinViews:
+    assert config.noise.std
+    crop, color = RandomCrop(**asdict(config.crop)), ColorLoss(**asdict(config.color))
+    noise = GaussianNoise(config.noise.p, config.noise.std)
+    return without_range_checks(TwinViews(crop, color, config.erasure.module(), noise))
+
+
+def probe_views(config: AugmentConfig) -> nn.Module:
+    """Makes views of whole images to fit a probe on. They are few, so erasure and noise are twice as likely."""
+    views = training_views(config)
+    noise = GaussianNoise(min(1, 2 * config.noise.p), views.noise.std)
+    erasure = RandomErasing(min(1, 2 * config.erasure.p), config.erasure.area)
+    return without_range_checks(nn.Sequential(RandomHorizontalFlip(p=config.crop.flip), views.color, erasure, noise))

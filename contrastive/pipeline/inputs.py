@@ -17,7 +17,7 @@ from contrastive.data.manifest import Manifest
 from contrastive.data.readers.find import find_images
 from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.data.readers.source import Source
-from contrastive.data.splits import History, Splits, split
+from contrastive.data.splits import SeenImages, Splits, split
 from contrastive.errors import UserError
 from contrastive.hardware import on_main
 from contrastive.loading import EncoderSource
@@ -31,10 +31,10 @@ def find_source(config: DataConfig) -> Source:
 
 
 def encoder_for(
-    origin: EncoderSource, source: Source, device: torch.device, size: int | None, seed: int = 0
+    weights: EncoderSource, source: Source, device: torch.device, size: int | None, seed: int = 0
 ) -> tuple[Encoder, Source]:
     """A frozen encoder at `size` or its default, and the source with all the channels that it takes."""
-    encoder = origin.load(size or default_image_size(native_size(source), device, origin.trained_size()), seed)
+    encoder = weights.load(size or default_image_size(native_size(source), device, weights.trained_size()), seed)
     return encoder, with_extra_channels(source, encoder.input)
 
 
@@ -45,14 +45,14 @@ def load_for(spec: InputSpec, source: Source) -> ImageSet:
     return images
 
 
-def load_and_split(config: SplitConfig, source: Source, spec: InputSpec, history: History) -> tuple[ImageSet, Splits]:
-    """The images for an encoder with `history`, scaled as suits the training images alone."""
+def load_and_split(config: SplitConfig, source: Source, spec: InputSpec, seen: SeenImages) -> tuple[ImageSet, Splits]:
+    """The images for an encoder that has `seen` some, scaled as suits the training images alone."""
     images = load_images(source, spec.image_size, spec.scaling.fitted(sampled_bounds(source)))
     say(*images.notes)
     if config.split_like:
-        history = history._replace(held_out=Run(config.split_like).provenance().history.held_out)
-    splits = split(images, history, config.split_seed)
-    if config.split_like and not images.are_exactly(splits.test, history.held_out):
+        seen = seen._replace(held_out=Run(config.split_like).provenance().seen.held_out)
+    splits = split(images, seen, config.split_seed)
+    if config.split_like and not images.are_exactly(splits.test, seen.held_out):
         raise UserError(f"{images.name} does not give the test images that {config.split_like} held out")
     bounds = images.decoded.bounds
     scaling = spec.scaling.fitted(bounds[images.entries[np.union1d(splits.pretrain, splits.train)]]).completed(bounds)

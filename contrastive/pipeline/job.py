@@ -15,7 +15,7 @@ from contrastive.config.probe import ProbeConfig
 from contrastive.config.training import TrainingConfig
 from contrastive.console import say
 from contrastive.data.images import ImageSet
-from contrastive.data.splits import History, Splits
+from contrastive.data.splits import SeenImages, Splits
 from contrastive.loading import EncoderSource
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.models.encoder import Encoder
@@ -36,7 +36,7 @@ class Job[C: TrainingConfig | ProbeConfig]:
     """Settings that are resolved, inputs that are checked, and a run folder that is still to be opened.
 
     Attributes:
-        encoder: The starting weights, which no stage changes, and `origin` where they came from.
+        encoder: The starting point, which no stage changes, and `weights` where it came from.
         head, probe_views: How a probe is fitted.
     """
 
@@ -46,7 +46,7 @@ class Job[C: TrainingConfig | ProbeConfig]:
     images: ImageSet
     splits: Splits
     task: Task
-    origin: EncoderSource
+    weights: EncoderSource
     encoder: Encoder
     head: Head
     probe_views: int | None
@@ -70,7 +70,7 @@ class Job[C: TrainingConfig | ProbeConfig]:
 
     def begin(self) -> None:
         """Give the run a copy of the encoder or, in the encoder's own folder, make room for a new head."""
-        run, provenance, in_place = self.run, self.origin.provenance(), self.origin.is_run(self.run)
+        run, provenance, in_place = self.run, self.weights.provenance(), self.weights.is_run(self.run)
         run.clear(self.config.overwrite, head_only=in_place)
         if in_place:
             run.save_config(as_plain(self.config), of_later_probe=True)
@@ -78,7 +78,7 @@ class Job[C: TrainingConfig | ProbeConfig]:
             return
         run.begin(as_plain(self.config), self.encoder.architecture, provenance)
         run.save_encoder(self.encoder)
-        for row in self.origin.run.metrics() if self.origin.run else []:
+        for row in self.weights.run.metrics() if self.weights.run else []:
             run.log(row)
 
 
@@ -87,25 +87,25 @@ class TrainingJob[C: TrainingConfig](Job[C]):
     """A job that trains on the images `indices`, with their `targets` if it is supervised.
 
     Attributes:
-        history: What the encoder will have seen.
+        seen: What the encoder will have seen.
         test_sets: What the report will score, if there is to be one.
     """
 
     encoder: ConvEncoder
     indices: np.ndarray
     targets: np.ndarray | None
-    history: History
+    seen: SeenImages
     test_sets: TestSets | None
 
     def begin(self) -> None:
         """Start the run folder, or make sure that it holds the start of this very run."""
         if resume.run_to_resume(self.config):
             labels = resume.label_digest(self.images.content_hashes[self.indices], self.targets)
-            resume.check_same_run(self.run, self.config, self.history, labels)
+            resume.check_same_run(self.run, self.config, self.seen, labels)
         else:
-            augmentations = sorted({*self.config.augment.in_use(), *(self.origin.provenance().augmentations or [])})
+            augmentations = sorted({*self.config.augment.in_use(), *(self.weights.provenance().augmentations or [])})
             self.run.clear(self.config.overwrite)
-            self.run.begin(as_plain(self.config), self.encoder.architecture, Provenance(augmentations, self.history))
+            self.run.begin(as_plain(self.config), self.encoder.architecture, Provenance(augmentations, self.seen))
         say(*self._choices())
 
     def _choices(self) -> list[str]:

@@ -9,7 +9,7 @@ from accelerate import Accelerator
 from contrastive import hardware
 from contrastive.config import defaults
 from contrastive.config.probe import GraphConfig, HeadKind, ProbeConfig
-from contrastive.config.training import FinetuneConfig, TrainingConfig
+from contrastive.config.training import FinetuneConfig, PretrainConfig, TrainingConfig
 from contrastive.console import say
 from contrastive.data.decode import native_size
 from contrastive.data.manifest import Manifest
@@ -28,52 +28,49 @@ from contrastive.registry import build_head
 from contrastive.reporting.wording import shortened
 from contrastive.run import Run, choose_run
 
+_GRAPH = GraphConfig()
+
 
 def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
     accelerator, source = hardware.start(config.hardware), find_source(config)
-    origin = EncoderSource(config.encoder or defaults.default_encoder(accelerator.device))
-    encoder = _trainable(config, origin, source, accelerator.device)
-    history, resumed = origin.provenance().history, resume.run_to_resume(config)
-    format_1 = resumed.provenance().history if resumed and resumed.format() == 1 else None
-    if resumed:
-        encoder.set_input(scaling=resumed.architecture().input.scaling)
-    if format_1:  # Its split knew no near duplicates, so it cannot be drawn again.
-        history = history._replace(held_out=format_1.held_out)
-    images, splits = load_and_split(config, source, encoder.input, history)
+    weights = EncoderSource(config.encoder or defaults.default_encoder(accelerator.device))
+    encoder = _trainable(config, weights, source, accelerator.device)
+    spec, seen = resume.stored_inputs(config, encoder.input, weights.provenance().seen)
+    images, splits = load_and_split(config, source, spec, seen)
     encoder.set_input(scaling=images.decoded.scaling)
 
-    task, head, supervised = task_for(images, splits), Head(), isinstance(config, FinetuneConfig)
-    reports, views = config.evaluate and len(splits.train) > 0, getattr(config, "probe_views", None)
-    if reports or supervised:
-        head = _checked_head(images, splits, getattr(config, "head", None) or "linear", GraphConfig())
+    task = task_for(images, splits)
+    will_report = config.evaluate and len(splits.train) > 0
+    head, views, supervised = Head(), None, isinstance(config, FinetuneConfig)
     if isinstance(config, FinetuneConfig):
+        head, views = _checked_head(images, splits), defaults.default_probe_views(None, weights.gains_from_views())
         splits = finetuning_splits(images, splits, config.label_count, config.validate, config.split_seed)
-        views = defaults.default_probe_views(None, origin.gains_from_views())
-    indices = splits.train if supervised else splits.pretrain
-    indices = resume.format_1_images(images, splits, format_1, supervised) if format_1 else indices
+    elif isinstance(config, PretrainConfig) and will_report:
+        head, views = _checked_head(images, splits, config.head or "linear"), config.probe_views
+    indices = resume.training_images(config, images, splits, supervised)
     targets = task.targets(images, indices) if supervised else None
-    history = history.after_training(images, splits, indices, supervised)
-    fitted = history.after_fitting(images, splits)
-    test_sets = select_test_sets(config.report, images, task, encoder.input, fitted, images) if reports else None
+    seen = seen.after_training(images, splits, indices, supervised)
+    at_end = seen.after_fitting(images, splits)
+    test_sets = select_test_sets(config.report, images, task, encoder.input, at_end, images) if will_report else None
 
     size, from_hub = encoder.image_size, encoder.architecture.from_hub
     located = defaults.resolve_data(config, source.origin)
     resolved = defaults.resolve_training(located, len(indices), size, from_hub, accelerator)
     compiles = bool(resolved.compile) and _can_compile(accelerator, required=bool(config.compile))
     run = choose_run(config.out, source.name)
-    if origin.is_run(run):
+    if weights.is_run(run):
         raise UserError(f"{run.folder} is the encoder to start from; choose another --out")
-    resolved = replace(resolved, out=run.folder, encoder=Path(origin.name), compile=compiles)
-    shared = resolved, accelerator, run, images, splits, task, origin, encoder, head, views
-    return TrainingJob(*shared, indices, targets, history, test_sets)
+    resolved = replace(resolved, out=run.folder, encoder=Path(weights.name), compile=compiles)
+    job = Job(resolved, accelerator, run, images, splits, task, weights, encoder, head, views)
+    return TrainingJob(**vars(job), indices=indices, targets=targets, seen=seen, test_sets=test_sets)
 
 
 def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
-    accelerator, origin = hardware.start(config.hardware), EncoderSource(config.encoder)
-    encoder, source = encoder_for(origin, find_source(config), accelerator.device, config.image_size, config.seed)
-    if config.out and origin.is_run(Run(config.out)) and encoder.image_size != origin.trained_size():
+    accelerator, weights = hardware.start(config.hardware), EncoderSource(config.encoder)
+    encoder, source = encoder_for(weights, find_source(config), accelerator.device, config.image_size, config.seed)
+    if config.out and weights.is_run(Run(config.out)) and encoder.image_size != weights.trained_size():
         raise UserError("a probe at another --image-size needs an --out of its own")
-    images, splits = load_and_split(config, source, encoder.input, origin.provenance().history)
+    images, splits = load_and_split(config, source, encoder.input, weights.provenance().seen)
     encoder.set_input(scaling=images.decoded.scaling)
     task = task_for(images, splits)
     head = _checked_head(images, splits, config.head or "linear", config.graph)
@@ -83,22 +80,22 @@ def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
         out=run.folder,
         image_size=encoder.image_size,
         head=head.kind,
-        views=defaults.default_probe_views(config.views, origin.gains_from_views()),
+        views=defaults.default_probe_views(config.views, weights.gains_from_views()),
         augment=defaults.resolve_augment(config.augment, encoder.image_size, encoder.architecture.from_hub),
     )
-    return Job(resolved, accelerator, run, images, splits, task, origin, encoder, head, resolved.views)
+    return Job(resolved, accelerator, run, images, splits, task, weights, encoder, head, resolved.views)
 
 
-def _trainable(config: TrainingConfig, origin: EncoderSource, source: Source, device: torch.device) -> ConvEncoder:
-    usual = defaults.default_image_size(native_size(source), device, origin.trained_size(), origin.from_hub)
-    encoder = origin.load(config.image_size or usual, config.seed, config.model.attention, config.model.pooling)
+def _trainable(config: TrainingConfig, weights: EncoderSource, source: Source, device: torch.device) -> ConvEncoder:
+    usual = defaults.default_image_size(native_size(source), device, weights.trained_size(), weights.from_hub)
+    encoder = weights.load(config.image_size or usual, config.seed, config.model.attention, config.model.pooling)
     if not isinstance(encoder, ConvEncoder):
         kind = encoder.architecture.backbone
-        raise UserError(f"{origin.name} is a {kind} encoder, which cannot be trained further; use probe")
+        raise UserError(f"{weights.name} is a {kind} encoder, which cannot be trained further; use probe")
     return encoder
 
 
-def _checked_head(images: Manifest, splits: Splits, kind: HeadKind, graph: GraphConfig) -> Head:
+def _checked_head(images: Manifest, splits: Splits, kind: HeadKind = "linear", graph: GraphConfig = _GRAPH) -> Head:
     """The head to fit, once the labels are known to allow one."""
     if not len(splits.train):
         raise UserError(f"{images.name} has no labels to learn: it needs labelled images of two classes or more")
@@ -106,7 +103,7 @@ def _checked_head(images: Manifest, splits: Splits, kind: HeadKind, graph: Graph
         few = "a class needs two different images, or groups"
         cause = "all are duplicates of training images" if len(splits.left_out) else few
         raise UserError(f"{images.name} leaves no test images: {cause}")
-    if kind == "linear" and graph != GraphConfig():
+    if kind == "linear" and graph != _GRAPH:
         say("The graph settings apply only to --head gat or gcn")
     task = task_for(images, splits)
     say(*(f"{why}: {shortened(labels)}" for why, labels in task.check(images, splits, kind).items() if labels))

@@ -9,7 +9,7 @@ import numpy as np
 from contrastive.config.defaults import default_probe_views
 from contrastive.console import say
 from contrastive.hardware import is_main_process, on_main
-from contrastive.methods.views import probe_views
+from contrastive.methods.method import probe_views
 from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import Encoder
 from contrastive.pipeline.job import Job
@@ -45,7 +45,7 @@ class Start(NamedTuple):
 
 
 def fit_probe(job: Job, run: Run, encoder: Encoder, start: Start | None = None) -> tuple[Classifier, ProbeResult]:
-    probe = encode(job, encoder, job.probe_views)
+    probe = build_probe(job, encoder, job.probe_views)
     fit = probe.fit(job.config.seed)
     stored = store(job, run, scored(probe, fit, _LABEL_SHARES), start, fitted_on_views=job.probe_views != 0)
     if is_main_process() and (artifacts := job.head.artifacts(fit.network)):
@@ -53,17 +53,17 @@ def fit_probe(job: Job, run: Run, encoder: Encoder, start: Start | None = None) 
     return stored
 
 
-def probe_start(job: Job) -> Start:
+def probe_starting_weights(job: Job) -> Start:
     """What `probe` would give for the starting weights."""
-    probe, seed = encode(job, job.encoder), job.config.seed
-    by_default = default_probe_views(job.probe_views, job.origin.gains_from_views())
+    probe, seed = build_probe(job, job.encoder), job.config.seed
+    by_default = default_probe_views(job.probe_views, job.weights.gains_from_views())
     plain = scored(probe, probe.fit(seed)) if by_default != job.probe_views else None
     probe.add_views(probe_views(job.config.augment), job.probe_views)
     augmented = scored(probe, probe.fit(seed))
     return Start(plain, augmented.classifier) if plain else Start(augmented)
 
 
-def encode(job: Job, encoder: Encoder, views: int | None = 0, neighbours: int | None = None) -> Probe:
+def build_probe(job: Job, encoder: Encoder, views: int | None = 0, neighbours: int | None = None) -> Probe:
     probe = Probe(encoder, job.images, job.splits, job.task, job.accelerator, job.head, neighbours)
     probe.add_views(probe_views(job.config.augment), views)
     return probe
@@ -78,20 +78,20 @@ def store(
     job: Job, run: Run, probed: Probed, start: Start | None, fitted_on_views: bool
 ) -> tuple[Classifier, ProbeResult]:
     """Store a head with its scores and the images behind it, and show the scores."""
-    history, key = run.provenance().history, job.task.key
-    pretrained_on = int(job.images.with_hashes(history.pretrained)[job.splits.test].sum())
+    seen, key = run.provenance().seen, job.task.key
+    pretrained_on = int(job.images.with_hashes(seen.pretrained)[job.splits.test].sum())
     figures: dict[str, Any] = {"test_images_pretrained_on": pretrained_on}
     if start:
         before = start.probed.per_image_score
-        figures["starting_weights"] = job.origin.describe()
+        figures["starting_weights"] = job.weights.describe()
         figures[f"starting_{key}"] = float(before.mean())
-        figures[f"untrained_{key}"] = float(before.mean()) if job.origin.untrained else None
+        figures[f"untrained_{key}"] = float(before.mean()) if job.weights.untrained else None
         figures["gain_over_start"] = paired_gain(probed.per_image_score, before)
     result = replace(probed.result, **figures)
     augmentations = [name for name in job.config.augment.in_use() if fitted_on_views and name != "crop"]
 
     def save() -> None:
-        run.save_history(history.after_fitting(job.images, job.splits))
+        run.save_seen_images(seen.after_fitting(job.images, job.splits))
         run.save_head(probed.classifier, asdict(result), augmentations)
 
     on_main(save)

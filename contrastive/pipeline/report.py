@@ -29,7 +29,7 @@ from contrastive.run import Run
 def report(job: TrainingJob, run: Run, classifier: Classifier, start: Start) -> RobustnessResult:
     """Report on the classifier that a training job has stored, beside the probe on its starting weights."""
     assert job.test_sets
-    name, starts = job.origin.describe(), {"start": start.probed.classifier, "start with views": start.with_views}
+    name, starts = job.weights.describe(), {"start": start.probed.classifier, "start with views": start.with_views}
     models = {role: ModelUnderTest(name, each, job.accelerator) for role, each in starts.items() if each}
     models["model"] = ModelUnderTest(run.name, classifier, job.accelerator)
     models["model"].provenance = run.provenance(with_head=True)
@@ -99,7 +99,7 @@ def _result(sets: TestSets, models: dict[str, ModelUnderTest], scored: dict[str,
 
 
 def _describe(sets: TestSets, model: ModelUnderTest) -> metrics.TestSet:
-    suite, pretrained = sets.sample, sets.sample.images.with_hashes(model.provenance.history.pretrained)
+    suite, pretrained = sets.sample, sets.sample.images.with_hashes(model.provenance.seen.pretrained)
     return metrics.TestSet(
         name=suite.images.name,
         origin=suite.origin,

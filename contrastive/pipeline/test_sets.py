@@ -13,7 +13,7 @@ from contrastive.data.images import ImageSet
 from contrastive.data.input_spec import InputSpec
 from contrastive.data.readers.find import find_images
 from contrastive.data.readers.rgbd import with_extra_channels
-from contrastive.data.splits import History, Splits, scored_images
+from contrastive.data.splits import SeenImages, Splits, scored_images
 from contrastive.errors import UserError
 from contrastive.pipeline.inputs import load_for
 from contrastive.probing.tasks import task_of
@@ -41,16 +41,16 @@ class TestSets(NamedTuple):
 
 
 def select_test_sets(
-    config: ReportConfig, images: ImageSet, task: Task, spec: InputSpec, history: History, known: ImageSet | None
+    config: ReportConfig, images: ImageSet, task: Task, spec: InputSpec, seen: SeenImages, known: ImageSet | None
 ) -> TestSets:
-    """The test sets for a classifier with this `task`, input and `history`, whose training data is `known` or lost."""
+    """The test sets for a classifier with this `task` and input, whose training data is `known` or lost."""
 
     def sampled(images: ImageSet, test: np.ndarray) -> Suite:
         count = len(test) if config.test_images == "all" else config.test_images
         return Suite(images, *task.sample(images, test, count, config.seed))
 
     released = open_released(config.corrupted, task) if config.corrupted else None
-    splits = _test_split(images, history, known)
+    splits = _test_split(images, seen, known)
     native = min(native_size(images.decoded.source), LARGEST_TEST_SIZE)
     resized = replace(images, size=released.size if released else config.image_size or native)
     sample = sampled(resized, released.match(resized, splits.test, task.classes) if released else splits.test)
@@ -59,21 +59,21 @@ def select_test_sets(
     shifted = None
     if config.shifted:
         others = load_for(spec, with_extra_channels(find_images(config.shifted, "folders"), spec))
-        shifted = sampled(others, _test_split(others, history, known).test)
+        shifted = sampled(others, _test_split(others, seen, known).test)
     if config.baseline:
         _check_baseline(Run(config.baseline), images, splits.test, task, spec)
     return TestSets(splits, _perturbed(sample, config, released), whole, duplicates, shifted)
 
 
-def _test_split(images: ImageSet, history: History, known: ImageSet | None) -> Splits:
-    """A history holds only hashes, which do not show that another folder has near duplicates of `known` images."""
-    splits = scored_images(images, history)
+def _test_split(images: ImageSet, seen: SeenImages, known: ImageSet | None) -> Splits:
+    """A run stores only hashes, which do not show that another folder has near duplicates of `known` images."""
+    splits = scored_images(images, seen)
     if not known or known.decoded.source.origin == images.decoded.source.origin:
         return splits
-    taught = np.flatnonzero(np.isin(known.content_hashes, np.union1d(history.fitted, history.supervised)))
+    taught = np.flatnonzero(np.isin(known.content_hashes, np.union1d(seen.fitted, seen.supervised)))
     found = duplicates_among(images.decoded, images.entries[splits.test], known.decoded, known.entries[taught])
-    fitted = np.union1d(history.fitted, images.content_hashes[splits.test[found]])
-    return scored_images(images, history._replace(fitted=fitted))
+    fitted = np.union1d(seen.fitted, images.content_hashes[splits.test[found]])
+    return scored_images(images, seen._replace(fitted=fitted))
 
 
 def _perturbed(suite: Suite, config: ReportConfig, released: ReleasedArrays | ReleasedFolders | None) -> Suite:
@@ -96,7 +96,7 @@ def _check_baseline(baseline: Run, images: ImageSet, test: np.ndarray, task: Tas
         raise UserError("the baseline and the model must both give one label for an image, or both several")
     if unknown := {images.classes[label] for label in images.labels[test]} - set(classifier.classes):
         raise UserError(f"{name} does not know the classes {', '.join(sorted(unknown))}")
-    if seen := images.with_hashes(classifier.provenance.history.fitted)[test].sum():
-        raise UserError(f"{name} was fitted on {seen} of the test images; give the runs one split with --split-like")
+    if leaked := images.with_hashes(classifier.provenance.seen.fitted)[test].sum():
+        raise UserError(f"{name} was fitted on {leaked} of the test images; give the runs one split with --split-like")
     if np.isfinite(bounds).any() and classifier.input.scaling.completed(bounds) != images.decoded.scaling:
         raise UserError(f"{name} scales 16-bit or float images otherwise than the model")

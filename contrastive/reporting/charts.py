@@ -30,6 +30,11 @@ class Chart(NamedTuple):
     y_ticks: dict[float, str]
     band: Sequence[tuple[float, float]] = ()
 
+    def place(self, points: Sequence) -> list[list[float]]:
+        """Where some points lie in the plot area, which is 152 × 96."""
+        low, high = np.array([(min(ticks), max(ticks)) for ticks in (self.x_ticks, self.y_ticks)]).T
+        return ((np.reshape(points, (-1, 2)) - low) / (high - low) * (152, -96)).round(1).tolist()
+
 
 def severity_chart(title: str, curves: Sequence[Sequence[float]], intervals: Sequence[Interval] = ()) -> Chart:
     """Scores from clean to severity 5, on a fixed scale so that charts can be compared."""
@@ -59,5 +64,5 @@ def _points(rows: MetricRows, name: str) -> list:
 def _ticks(low: float, high: float) -> dict[float, str]:
     if high - low < 1e-6 * max(1e-6, abs(high)):
         low, high = min(0, low), max(0, high) or 1
-    ticks = MaxNLocator(3).tick_values(low, high).tolist()
+    ticks = map(float, MaxNLocator(3).tick_values(low, high))
     return {tick: f"{tick / 1000:g}k" if abs(tick) >= 1000 else f"{tick + 0:g}" for tick in ticks}

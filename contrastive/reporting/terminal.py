@@ -17,7 +17,7 @@ def show_probe(result: ProbeResult) -> None:
     say(*wording.leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
     if labels := result.label_table():
         rows = [[label, f"{count:,}", *map(percent, rates), f"{cut:.2f}"] for label, count, cut, *rates in labels]
-        show_table(["", "Images", "AP", "Precision", "Recall", "F1", "Threshold"], rows)
+        show_table(["", "Support", "AP", "Precision", "Recall", "F1", "Threshold"], rows)
     show_table(["", ""], ([title, percent(value)] for title, value in scores.items() if value is not None))
 
 

@@ -10,7 +10,7 @@ from augment import TwinViews
 from augment.crop import resample
 from contrastive.config.augment import AugmentConfig
 from contrastive.hardware import seeded
-from contrastive.methods.views import training_views
+from contrastive.methods.method import training_views
 from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import Encoder, activation_map
 from contrastive.probing.tasks import task_of

@@ -92,14 +92,14 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
         count = whole.images + test.copies_dropped
         shown[f"The same with duplicates, on all {count:,} images"] = result.clean_with_copies
     if _sample_differs(result):
-        shown[f"The same on the {test.images:,} that were perturbed, at {test.image_size} px"] = clean.accuracy
+        shown[f"Clean {measure} on the sample ({test.images:,} images at {test.image_size} px)"] = clean.accuracy
     if corrupted:
         corruptions = counted(len(corrupted.names), "corruption")
         shown[f"Corrupted {measure} ({corruptions} × 5 severities)"] = corrupted.accuracy
         if corrupted.like_training and corrupted.unlike_training:
             shown["Corruptions like the training augmentations"] = corrupted.like_training
             shown["Corruptions unlike them"] = corrupted.unlike_training
-        which = ", on those perturbed" if _sample_differs(result) else ""
+        which = ", on the sample" if _sample_differs(result) else ""
         shown[f"Corrupted over clean {measure}{which}"] = corrupted.ratio_to_clean
         shown["Predictions that flip when corrupted"] = corrupted.flip_rate
     if result.baseline:
@@ -149,7 +149,7 @@ def training_outcome(result: RobustnessResult, probe: dict[str, Any] | None) -> 
 def summary(result: RobustnessResult) -> list[str]:
     """How good the classifier is, what hurts it most, and which classes suffer."""
     corrupted, whole, clean = result.corrupted, result.clean_all, result.clean_accuracy
-    model = f"The classifier, with the encoder {result.encoder}," if result.encoder else "The classifier"
+    model = f"The classifier (encoder: {result.encoder})" if result.encoder else "The classifier"
     scores = task_measured_by(result.test_set.measure).verdict
     sentences = [f"{model} {scores.format(percent(whole.accuracy.value))} {counted(whole.images, 'clean test image')}."]
     means = {

@@ -17,7 +17,7 @@ from contrastive.robustness_eval.metrics import TestSet, resembling, standard_na
 from contrastive.robustness_eval.predictions import Predictions
 from contrastive.run import Run
 
-CLEAN_AS_PERTURBED = "Clean, those perturbed"
+CLEAN_AS_PERTURBED = "Clean, on the sample"
 """The measure that corrupted scores fall from: the same sample, at the same size. Shown where it differs."""
 
 

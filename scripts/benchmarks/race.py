@@ -19,7 +19,7 @@ from contrastive.config.defaults import default_encoder, default_image_size
 from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, load_images
 from contrastive.data.readers.find import find_images
-from contrastive.data.splits import History, Splits, split
+from contrastive.data.splits import SeenImages, Splits, split
 from contrastive.models.conv_encoder import ConvEncoder
 from contrastive.probing.probe import Probe
 from contrastive.probing.tasks import task_for
@@ -100,7 +100,7 @@ def _prepare(data: str) -> tuple[Accelerator, ImageSet, Splits, ConvEncoder]:
     images = load_images(source, default_image_size(native_size(source), accelerator.device))
     torch.manual_seed(0)
     encoder = contrastive.load_encoder(default_encoder(accelerator.device), images.size)
-    return accelerator, images, split(images, History()), encoder
+    return accelerator, images, split(images, SeenImages()), encoder
 
 
 def _batch_size(accelerator: Accelerator) -> int:

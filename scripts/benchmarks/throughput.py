@@ -23,7 +23,7 @@ from contrastive.data.images import ImageSet, load_images
 from contrastive.data.manifest import NO_LABEL
 from contrastive.data.readers.find import find_images
 from contrastive.methods.contrastive import ContrastiveMethod
-from contrastive.methods.views import training_views
+from contrastive.methods.method import training_views
 from contrastive.models.encoder import activation_map
 from contrastive.training.loop import Trainer
 

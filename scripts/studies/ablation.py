@@ -16,10 +16,10 @@ from contrastive.config.defaults import resolve_augment, resolve_optimizer
 from contrastive.config.training import PretrainConfig
 from contrastive.data.images import ImageSet, load_images
 from contrastive.data.readers.find import find_images
-from contrastive.data.splits import History, label_budget, split, validation_share
+from contrastive.data.splits import SeenImages, label_budget, split, validation_share
 from contrastive.loading import EncoderSource
 from contrastive.methods.contrastive import ContrastiveMethod
-from contrastive.methods.views import probe_views
+from contrastive.methods.method import probe_views
 from contrastive.probing.probe import Probe
 from contrastive.probing.tasks import task_for
 from contrastive.reporting.wording import over_seeds
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     images = load_images(find_images(options.data), SIZE)
     costs = arms.kept(options.out / "costs.json", lambda: _costs(configs, images))
     views = dict.fromkeys(ARMS, options.views) | {BLIND: options.views * costs[DEFAULT] / costs[BLIND]}
-    epoch = 2 * len(split(images, History()).pretrain)
+    epoch = 2 * len(split(images, SeenImages()).pretrain)
     configs = {name: replace(config, epochs=views[name] / epoch) for name, config in configs.items()}
     figures = arms.run_all(configs, options, partial(_score, options.transfer))
 
@@ -89,7 +89,7 @@ def _score(transfer: list[Path], config: PretrainConfig) -> Figures:
     """Two heads share each pass over the test sets: the usual one, and one that saw no augmented views."""
     accelerator, encoder = hardware.start(config.hardware), Run(str(config.out)).encoder()
     images = load_images(find_images(config.data), SIZE)
-    splits = split(images, History())
+    splits = split(images, SeenImages())
     train = label_budget(images, splits.train, LABELS)
     splits = replace(splits, train=train, validation=validation_share(images, train))
     probe = Probe(encoder, images, splits, task_for(images, splits), accelerator)
@@ -110,7 +110,7 @@ def _score(transfer: list[Path], config: PretrainConfig) -> Figures:
     figures = {name + head: shares[n] for name, shares in measures.items() for n, head in enumerate(heads)}
     for folder in transfer:
         others = load_images(find_images(folder), SIZE)
-        splits = split(others, History())
+        splits = split(others, SeenImages())
         probe = Probe(encoder, others, splits, task_for(others, splits), accelerator)
         figures[folder.name] = probe.score(probe.fit().layer, splits.test)
     return figures

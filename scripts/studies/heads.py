@@ -13,7 +13,7 @@ from contrastive import hardware
 from contrastive.config.probe import GraphConfig, HeadKind
 from contrastive.data.images import load_images
 from contrastive.data.readers.find import find_images
-from contrastive.data.splits import History, split
+from contrastive.data.splits import SeenImages, split
 from contrastive.probing.fitting import Head, LinearWeights
 from contrastive.probing.probe import Probe
 from contrastive.probing.tasks import task_for
@@ -40,14 +40,14 @@ def run(options: argparse.Namespace) -> None:
     """A seed draws the head's first weights, and the validation images if the data has none."""
     accelerator, encoder = hardware.start(hardware.HardwareConfig()), contrastive.load_encoder(options.encoder)
     images = load_images(find_images(options.data), encoder.image_size)
-    splits, config = split(images, History()), GraphConfig(language_model=options.language_model)
+    splits, config = split(images, SeenImages()), GraphConfig(language_model=options.language_model)
     probe = Probe(encoder, images, splits, task_for(images, splits), accelerator)
     heads = {kind: build_head(kind, probe.task.classes, config) for kind in get_args(HeadKind)}
     rows = []
     for name, head in (*heads.items(), ("linear, on roots", _LinearOnRoots())):
         figures, seconds, probe.head = defaultdict(list), [], head
         for seed in options.seeds:
-            probe.splits = split(images, History(held_out=images.content_hashes[splits.test]), seed)
+            probe.splits = split(images, SeenImages(held_out=images.content_hashes[splits.test]), seed)
             start = time.perf_counter()
             result: Any = probe.result(probe.fit(seed))
             seconds.append(time.perf_counter() - start)

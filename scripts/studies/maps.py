@@ -13,7 +13,7 @@ from benchmarks.harness import print_table
 from contrastive import hardware
 from contrastive.data.images import load_images
 from contrastive.data.readers.find import find_images
-from contrastive.data.splits import History, split, stratified_sample
+from contrastive.data.splits import SeenImages, split, stratified_sample
 from contrastive.maps.mapping import held_out_knn, map_views, reducer
 from contrastive.models.encoder import Encoder
 from contrastive.probing.features import extract_features
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
 def _scores(data: str, encoder: Encoder, accelerator: Accelerator, seeds: list[int]) -> list[list[float]]:
     """By setting and column. LDA has at most one dimension fewer than there are classes."""
     images = load_images(find_images(data), encoder.image_size)
-    whole = split(images, History())
+    whole = split(images, SeenImages())
     train, test = (
         stratified_sample(images, whole.train, _MOST_TRAINING),
         stratified_sample(images, whole.test, _MOST_TEST),

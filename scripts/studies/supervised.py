@@ -13,7 +13,7 @@ from contrastive.config.defaults import resolve_augment, resolve_optimizer
 from contrastive.config.training import FinetuneConfig
 from contrastive.data.images import ImageSet, load_images
 from contrastive.data.readers.find import find_images
-from contrastive.data.splits import History, split
+from contrastive.data.splits import SeenImages, split
 from contrastive.loading import EncoderSource
 from contrastive.methods.supervised import SupervisedMethod
 from contrastive.probing.tasks.single_label import SingleLabel
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     costs = arms.kept(options.out / "costs.json", lambda: _costs(configs, images))
     speeds = {name: (config.batch_size or arms.BATCH) / costs[name] for name, config in configs.items()}
     views = {name: options.views * (speeds[name] / speeds[ATTENTION] if name in NETWORKS else 1) for name in configs}
-    labelled = len(split(images, History()).train)
+    labelled = len(split(images, SeenImages()).train)
     configs = {name: replace(c, epochs=views[name] / (c.label_count or labelled)) for name, c in configs.items()}
     figures = arms.run_all(configs, options, _score)
     print_table(
@@ -78,6 +78,6 @@ def _costs(configs: dict[str, FinetuneConfig], images: ImageSet) -> Figures:
 def _score(config: FinetuneConfig) -> Figures:
     run, images = Run(str(config.out)), load_images(find_images(config.data), SIZE)
     scores, classifier = run.probe_scores(), run.classifier()
-    test, accelerator = split(images, History()).test, hardware.start(config.hardware)
+    test, accelerator = split(images, SeenImages()).test, hardware.start(config.hardware)
     (occluded,) = Perturbed(classifier.encoder, [classifier.head], images, test, accelerator).occluded()
     return {"micro": scores["accuracy"], "macro": scores["macro_accuracy"], "occluded": occluded}

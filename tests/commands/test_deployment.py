@@ -109,3 +109,7 @@ def test_the_backbone_loads_strictly_by_the_printed_lines(name, size, labelled, 
         plain = torchvision.models.resnet18()
         plain.fc = torch.nn.Identity()
         plain.load_state_dict(safetensors.torch.load_file("a.safetensors"), strict=True)
+
+
+def test_predicting_needs_data_unless_the_model_is_the_demo_s(finished, tmp_path, refusal):
+    assert "--data is required" in refusal("predict", "--model", finished.folder, "--out", tmp_path / "a.csv")

@@ -27,7 +27,7 @@ def test_finetuning_from_scratch_gives_a_run_that_other_commands_take(labelled, 
 def test_finetuning_an_encoder_on_few_labels(more, finished, labelled, tmp_path, run_cli):
     flags = ["--label-count", 18, "--validate", "--no-evaluate", "--augment.erasure.method", *more.split()]
     run_cli("finetune", "--data", labelled, "--encoder", finished.folder, "--out", tmp_path, "--epochs", 3, *flags)
-    scores, history = Run(tmp_path).probe_scores(), Run(tmp_path).provenance().history
+    scores, history = Run(tmp_path).probe_scores(), Run(tmp_path).provenance().seen
     assert scores["train_images"] == len(history.supervised) == 18 and scores["validation_accuracy"] is not None
     assert len(history.fitted) == 18 + scores["validation_images"] and not Run(tmp_path).report.exists()
 

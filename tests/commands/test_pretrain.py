@@ -64,7 +64,7 @@ def test_the_run_folder(finished, labelled):
 
     images, classifier = load_images(find_images(labelled), 32), contrastive.load_classifier(folder)
     test = np.flatnonzero(images.source_splits == "test")
-    assert not np.isin(images.content_hashes[test], Run(folder).provenance().history.pretrained).any()
+    assert not np.isin(images.content_hashes[test], Run(folder).provenance().seen.pretrained).any()
     predicted = classifier(images.read(test) / 255).argmax(dim=1).numpy()
     assert (predicted == images.labels[test]).mean() == pytest.approx(probe["accuracy"], abs=0.05)
 

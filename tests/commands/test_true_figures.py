@@ -59,7 +59,7 @@ def leaky(labelled, tmp_path_factory):
 def test_near_copies_in_a_given_test_split_are_left_out_listed_and_not_pretrained_on(leaky):
     probe, report, run = leaky.probe, leaky.robustness, Run(leaky.folder)
     assert (probe.test_images, probe.test_copies_dropped, report.test_set.copies_dropped) == (22, 7, 7)
-    assert len(run.provenance().history.pretrained) == 48 - 6 and probe.train_images == 48
+    assert len(run.provenance().seen.pretrained) == 48 - 6 and probe.train_images == 48
     assert probe.accuracy_with_copies == pytest.approx(report.clean_with_copies)
     assert 22 * probe.accuracy + 5 <= round(29 * probe.accuracy_with_copies) <= 22 * probe.accuracy + 7
     with (leaky.folder / "copies.csv").open() as file:
@@ -89,7 +89,9 @@ def test_the_baseline_is_the_weights_that_training_began_with(finished, labelled
     assert start.corrupted == pytest.approx(corrupted.corrupted.accuracy.value, abs=0.02)
     assert start.corrupted_gain.value == pytest.approx(result.robustness.corrupted.accuracy.value - start.corrupted)
     again = contrastive.robustness(contrastive.RobustnessConfig(model=result.folder, perturbations="fog"))
-    assert again.start == start and "a probe on the encoder of run" in Run(result.folder).report.page.read_text("utf-8")
+    assert again.start == start and "a probe on the encoder of the run run" in Run(result.folder).report.page.read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from contrastive.data.duplicates.groups import group_pairs, linked
 from contrastive.data.images import load_images
 from contrastive.data.manifest import Manifest
 from contrastive.data.readers.find import find_images
-from contrastive.data.splits import History, label_budget, scored_images, split, stratified_sample
+from contrastive.data.splits import SeenImages, label_budget, scored_images, split, stratified_sample
 
 
 def image_set(labels, content_hashes=None, parts=None, groups=(), near=()):
@@ -42,7 +42,7 @@ rows = st.tuples(st.integers(-1, 2), st.integers(0, 30), st.sampled_from(["train
 def test_no_test_image_or_copy_of_one_is_trained_on(rows, own_splits):
     labels, content_hashes, parts = map(list, zip(*rows, strict=True))
     images = image_set(labels, content_hashes, parts if own_splits else None)
-    splits = split(images, History())
+    splits = split(images, SeenImages())
     used = np.concatenate([splits.pretrain, splits.train, splits.validation])
     assert not np.isin(images.content_hashes[splits.test], images.content_hashes[used]).any()
     assert (images.source_splits[splits.pretrain] == "train").all()
@@ -53,7 +53,7 @@ def test_no_test_image_or_copy_of_one_is_trained_on(rows, own_splits):
 def test_groups_and_their_copies_stay_on_one_side_and_every_class_keeps_training_images(rows):
     labels, content_hashes, groups = map(list, zip(*rows, strict=True))
     images = image_set(labels, content_hashes, groups=groups)
-    splits = split(images, History())
+    splits = split(images, SeenImages())
     fitted = np.setdiff1d(splits.train, splits.validation)
     for one, other in ((splits.test, splits.pretrain), (splits.validation, fitted)):
         assert not {groups[n] for n in one} & {groups[n] for n in other} - {None}
@@ -64,16 +64,16 @@ def test_groups_and_their_copies_stay_on_one_side_and_every_class_keeps_training
 def test_a_made_split_is_stratified_seeded_and_blind_to_file_order():
     labels = [0] * 50 + [1] * 20 + [2] * 2
     images, backwards = image_set(labels), image_set(labels[::-1], np.arange(72)[::-1])
-    test = split(images, History()).test
+    test = split(images, SeenImages()).test
     assert np.bincount(images.labels[test]).tolist() == [10, 4, 1]
-    assert set(images.content_hashes[test]) == set(backwards.content_hashes[split(backwards, History()).test])
-    assert set(test) != set(split(images, History(), seed=1).test)
+    assert set(images.content_hashes[test]) == set(backwards.content_hashes[split(backwards, SeenImages()).test])
+    assert set(test) != set(split(images, SeenImages(), seed=1).test)
 
 
 def test_held_out_images_stay_the_test_set_when_files_are_added():
     before, after = image_set([0, 1] * 20), image_set([0, 1] * 60)
-    splits = split(before, History())
-    history = History(fitted=before.content_hashes[splits.train], held_out=before.content_hashes[splits.test])
+    splits = split(before, SeenImages())
+    history = SeenImages(fitted=before.content_hashes[splits.train], held_out=before.content_hashes[splits.test])
     assert (
         split(after, history, seed=5).test.tolist()
         == scored_images(after, history).test.tolist()
@@ -83,12 +83,12 @@ def test_held_out_images_stay_the_test_set_when_files_are_added():
 
 def test_test_images_are_drawn_from_unseen_ones_where_possible():
     images = image_set([0, 1] * 25)
-    assert split(images, History(pretrained=images.content_hashes[:40])).test.tolist() == list(range(40, 50))
+    assert split(images, SeenImages(pretrained=images.content_hashes[:40])).test.tolist() == list(range(40, 50))
 
 
 def test_an_image_whose_label_the_encoder_saw_is_never_tested_on():
     images = image_set([0, 1] * 5, parts=["train"] * 6 + ["test"] * 4)
-    history = History(supervised=images.content_hashes[6:8])
+    history = SeenImages(supervised=images.content_hashes[6:8])
     assert split(images, history).test.tolist() == scored_images(images, history).test.tolist() == [8, 9]
 
 
@@ -99,7 +99,7 @@ def test_a_label_budget_leaves_no_class_out():
 
 def test_copies_in_a_test_folder_are_dropped_and_counted():
     images = image_set([0, 1, 0, 1, 0], [0, 1, 0, 3, 4], ["train", "train", "test", "test", "test"])
-    splits, scored = split(images, History()), scored_images(images, History())
+    splits, scored = split(images, SeenImages()), scored_images(images, SeenImages())
     assert splits.test.tolist() == scored.test.tolist() == [3, 4]
     assert splits.left_out.tolist() == scored.left_out.tolist() == [2]
 
@@ -125,7 +125,7 @@ def test_batches_resume_anywhere_and_share_out_evenly(step, processes):
 
 def test_a_folder_of_nothing_but_held_out_images_is_split_afresh(labelled):
     images = load_images(find_images(labelled / "test"), 16)
-    splits = split(images, History(held_out=images.content_hashes))
+    splits = split(images, SeenImages(held_out=images.content_hashes))
     assert len(splits.test) == 4 and len(splits.train) == 19
 
 
@@ -134,7 +134,7 @@ def test_no_chain_of_near_copies_crosses_a_split(rows, links, own_splits):
     labels, content_hashes, parts = map(list, zip(*rows, strict=True))
     near = [(first % len(rows), second % len(rows)) for first, second in links]
     images = image_set(labels, content_hashes, parts if own_splits else None, near=near)
-    splits, groups = split(images, History()), images.duplicate_groups
+    splits, groups = split(images, SeenImages()), images.duplicate_groups
     assert all(groups[first] == groups[second] for first, second in near)
     assert not np.isin(groups[splits.test], groups[np.concatenate([splits.train, splits.validation])]).any()
     assert not np.isin(groups[splits.pretrain], groups[np.concatenate([splits.test, splits.left_out])]).any()

@@ -14,7 +14,7 @@ from contrastive.config.augment import AugmentConfig
 from contrastive.config.defaults import resolve_augment, resolve_optimizer
 from contrastive.config.training import LossConfig, OptimizerConfig, TwinConfig
 from contrastive.methods.contrastive import ContrastiveMethod, GatheredLoss
-from contrastive.methods.views import training_views
+from contrastive.methods.method import training_views
 from contrastive.models.encoder import activation_map
 from contrastive.training import memory
 from contrastive.training.collapse import collapse_signals

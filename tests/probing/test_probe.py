@@ -8,7 +8,7 @@ from sklearn import linear_model, metrics, neighbors
 import contrastive
 from contrastive.data.images import load_images
 from contrastive.data.readers.find import find_images
-from contrastive.data.splits import History, split
+from contrastive.data.splits import SeenImages, split
 from contrastive.models.classifier import Classifier
 from contrastive.probing.features import frozen_copy
 from contrastive.probing.fitting import Rows
@@ -19,7 +19,7 @@ from contrastive.probing.tasks.softmax_regression import LogisticRegression, fit
 
 
 def probe_on(encoder, images, accelerator):
-    splits = split(images, History())
+    splits = split(images, SeenImages())
     return Probe(encoder, images, splits, task_for(images, splits), accelerator)
 
 
@@ -47,7 +47,7 @@ def test_scores_agree_with_scikit_learn(tmp_path, write_images, accelerator):
     for name, count in {"a": 40, "b": 25, "c": 15}.items():
         write_images(tmp_path / name, count)
     images = load_images(find_images(tmp_path), 32)
-    splits = split(images, History())
+    splits = split(images, SeenImages())
     probe = probe_on(contrastive.load_encoder("small"), images, accelerator)
     fit = probe.fit()
     classifier, result = Classifier(probe.encoder, fit.layer, probe.task.classes), probe.result(fit)

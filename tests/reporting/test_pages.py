@@ -30,7 +30,7 @@ def test_the_page_is_self_contained_and_in_order(finished):
     assert len(page.links) >= 26 and all(link.startswith("data:image/png") for link in page.links)
     parts = [
         "a probe on untrained small",
-        "with the encoder small, is right on",
+        "(encoder: small) is right on",
         "generated here",
         "by perturbation and severity",
         "Severity curves",

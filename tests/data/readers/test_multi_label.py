@@ -11,7 +11,7 @@ from contrastive.data.readers.find import find_images
 from contrastive.data.readers.label_cells import join_list, split_lists
 from contrastive.data.readers.source import Tags
 from contrastive.data.readers.table import read_rows
-from contrastive.data.splits import History, split
+from contrastive.data.splits import SeenImages, split
 from contrastive.probing.tasks import class_counts
 from contrastive.probing.tasks.multi_label import MultiLabel
 
@@ -131,7 +131,7 @@ def test_voc_leaves_difficult_entries_out(tmp_path, write_images):
 
 def test_a_split_keeps_a_rare_label_on_both_sides(table):
     images = load_images(table("labels", *["cat"] * 6, "[]", *["cat;yak"] * 2), 16)
-    splits = split(images, History())
+    splits = split(images, SeenImages())
     assert (
         class_counts(images.targets[splits.train], images.classes)["yak"]
         == class_counts(images.targets[splits.test], images.classes)["yak"]
