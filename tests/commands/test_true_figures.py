@@ -119,7 +119,7 @@ def test_the_gain_from_the_probe_s_views_is_not_credited_to_training(finished, l
 def test_the_summary_covers_all_that_was_asked_for_and_no_gain_is_called_worst(leaky):
     result = leaky.robustness
     text = " ".join(wording.summary(result))
-    assert "encoder small" in text and "22 clean test images" in text
+    assert "encoder: small" in text and "22 clean test images" in text
     assert "under 1 standard corruption" in text and "under 1 further perturbation" in text
     hopeless = replace(result, clean=replace(result.clean, accuracy=Estimate(0, 0, 0)))
     assert "worst" not in " ".join(wording.summary(hopeless))
