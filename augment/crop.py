@@ -27,14 +27,16 @@ class RandomCrop(nn.Module):
         self.max_aspect = max_aspect
         self.flip = flip
 
-    def forward(self, images: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        """Crop float images (N, C, H, W); return the views (N, C, size, size) and their boxes (N, 4)."""
+    def forward(self, images: Tensor, size: int, within: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Crop float images (N, C, H, W), or their boxes `within`. Returns views (N, C, size, size), boxes (N, 4)."""
         area, aspect, x, y, flip = torch.rand(5, len(images), device=images.device)
         side = (self.area[0] + area * (self.area[1] - self.area[0])).sqrt()
         stretch = self.max_aspect ** (aspect - 0.5)
         width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
         centre = (2 * x - 1) * (1 - width), (2 * y - 1) * (1 - height)
         boxes = torch.stack([*centre, torch.where(flip < self.flip, -width, width), height], dim=1)
+        if within is not None:
+            boxes = boxes * within[:, 2:].repeat(1, 2) + within * (torch.arange(4, device=images.device) < 2)
         return resample(antialias(images, boxes, size), boxes, size), boxes
 
 

@@ -41,10 +41,10 @@ class TwinViews(nn.Module):
         self.erasure = erasure
         self.noise = noise
 
-    def anchor(self, images: Tensor, size: int) -> Anchor:
-        """First views of float RGB images (N, 3, H, W) in [0, 1]."""
+    def anchor(self, images: Tensor, size: int, within: Tensor | None = None) -> Anchor:
+        """First views of float RGB images (N, 3, H, W) in [0, 1], or of the boxes (N, 4) `within` them."""
         with torch.autocast(images.device.type, enabled=False):
-            views, boxes = self.crop(images, size)
+            views, boxes = self.crop(images, size, within)
             return Anchor(self.color(views), boxes)
 
     def partner(self, images: Tensor, anchor: Anchor, maps: Tensor, erase: bool = True, noise: bool = True) -> Partner:
@@ -52,9 +52,15 @@ class TwinViews(nn.Module):
 
         Pass ``erase=False`` while the maps mean nothing yet, and ``noise=False`` until noise is wanted.
         """
-        with torch.autocast(images.device.type, enabled=False):
-            views, boxes = self.anchor(images, anchor.images.shape[-1])
-            attention = carry_map(maps.float(), anchor.boxes, boxes, CELLS)
+        return self.disturb(self.anchor(images, anchor.images.shape[-1]), maps, anchor.boxes, erase, noise)
+
+    def disturb(
+        self, crops: Anchor, maps: Tensor, map_boxes: Tensor, erase: bool = True, noise: bool = True
+    ) -> Partner:
+        """Erase from `crops` and add noise, given attention maps (N, h, w) of other boxes of the same images."""
+        views, boxes = crops
+        with torch.autocast(views.device.type, enabled=False):
+            attention = carry_map(maps.float(), map_boxes, boxes, CELLS)
             erased = torch.zeros_like(attention, dtype=torch.bool)
             if erase and self.erasure.p > 0:
                 erased = self.erasure.choose(attention)

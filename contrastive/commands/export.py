@@ -6,7 +6,7 @@ from typing import Annotated
 from contrastive.config.fields import UserPath, settings, with_suffix
 from contrastive.console import say
 from contrastive.errors import UserError
-from contrastive.models.conv_encoder import ConvEncoder
+from contrastive.models.encoder import NetworkEncoder
 from contrastive.models.export import to_onnx, to_safetensors
 from contrastive.probing.tasks import task_of
 from contrastive.run import Run, checked_output
@@ -26,7 +26,7 @@ def export(config: ExportConfig) -> Path:
     """Write the file, and say how to use it."""
     run, out = Run(config.model), config.out
     file = checked_output(out, config.overwrite)
-    if not isinstance(encoder := run.encoder(), ConvEncoder):
+    if not isinstance(encoder := run.encoder(), NetworkEncoder):
         kind = encoder.architecture.backbone
         raise UserError(f"{config.model} has a {kind} encoder, which runs only in this package")
     if out.suffix.lower() == ".safetensors":

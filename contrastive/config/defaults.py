@@ -9,7 +9,7 @@ from accelerate import Accelerator
 
 from contrastive.config.augment import AugmentConfig
 from contrastive.config.common import DataConfig
-from contrastive.config.training import FinetuneConfig, OptimizerConfig, TrainingConfig
+from contrastive.config.training import DistillConfig, FinetuneConfig, OptimizerConfig, PretrainConfig, TrainingConfig
 from contrastive.errors import UserError
 
 _RATES = {"muon": 0.014, "adamw": 0.003, "sgd": 0.3}
@@ -17,6 +17,8 @@ _DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
 _HUB_RATE = 0.05
 _SUPERVISED_MUON_RATE = 0.03
 _FEW_IMAGES = 1000
+_STUDENT = "timm:mobilenetv3_large_100.ra_in1k"
+_TEACHER_TIME, _MOST_CROPS = 0.45, 8
 
 
 def resolve_data[C: DataConfig](config: C, origin: str) -> C:
@@ -29,6 +31,16 @@ def default_encoder(device: torch.device) -> str:
     return "small" if device.type == "cpu" else "resnet18"
 
 
+def default_student(native: int, device: torch.device) -> str:
+    """Networks for 224 px photographs discard too much of a tiny image in their first layers."""
+    return _STUDENT if native > 64 else default_encoder(device)
+
+
+def student_size(native: int, device: torch.device, usual: int) -> int:
+    """A pretrained student's image size, given its `usual` one for training."""
+    return min(usual, max(64, 32 * round(native / 32)), 160 if device.type == "cpu" else 224)
+
+
 def default_image_size(native: int, device: torch.device, trained: int | None = None, trains_hub: bool = False) -> int:
     """The size that the weights were `trained` at, or else the images' `native` one, as far as the hardware affords.
 
@@ -37,6 +49,11 @@ def default_image_size(native: int, device: torch.device, trained: int | None = 
     """
     size = trained or max(32, min(8 * round(native / 8), 64 if device.type == "cpu" else 224))
     return min(size, max(128, 32 * round(native / 16))) if trains_hub and device.type == "cpu" else size
+
+
+def dinov2_size(native: int, device: torch.device) -> int:
+    """DINOv2's own 518 px cost 11 to 20 times as much. Under 8 × 8 patches, its accuracy falls quickly."""
+    return 112 if native <= 112 else 154 if device.type == "cpu" else 224
 
 
 def default_probe_views(asked: int | None, gains_from_views: bool) -> int | None:
@@ -71,6 +88,36 @@ def resolve_optimizer(config: OptimizerConfig, from_hub: bool = False, supervise
     )
 
 
+def resolve_length[C: TrainingConfig](config: C, count: int) -> C:
+    if config.epochs or config.minutes:
+        return config
+    if count < _FEW_IMAGES and not getattr(config, "teacher", None):
+        return replace(config, epochs=200)
+    return replace(config, minutes=1 if str(config.data) == "demo" else 10)
+
+
+def resolve_distill(config: PretrainConfig, count: int, image_size: int, images_per_second: float) -> DistillConfig:
+    """How many of `count` images the teacher sees, and how often. Further crops gain less than further images."""
+    if config.minutes:
+        affordable = 60 * config.minutes * _TEACHER_TIME * images_per_second
+        images, crops = max(_FEW_IMAGES // 4, int(affordable)), int(0.6 * affordable / count)
+    else:
+        images, crops = count, int((config.epochs or 0) / 8)
+    filled = _filled(config.distill, images=images, crops=min(max(crops, 1), _MOST_CROPS))
+    return replace(filled, images=min(filled.images, count), image_size=image_size)
+
+
+def _for_student(config: PretrainConfig, from_hub: bool) -> PretrainConfig:
+    """A teacher's targets are good from the first step, so the student can learn fast, from disturbed views at once."""
+    augment, optimizer = config.augment, config.optimizer
+    crop, noise = _filled(augment.crop, area=(0.4, 1.0)), _filled(augment.noise, after=0.0)
+    if from_hub:
+        optimizer = _filled(optimizer, encoder_rate=0.4, frozen_norms=False)
+    return replace(
+        config, augment=replace(_filled(augment, view_scale=0.8), crop=crop, noise=noise), optimizer=optimizer
+    )
+
+
 def resolve_training[C: TrainingConfig](
     config: C, count: int, image_size: int, from_hub: bool, accelerator: Accelerator
 ) -> C:
@@ -81,9 +128,9 @@ def resolve_training[C: TrainingConfig](
     if config.batch_size and (config.batch_size % processes or config.batch_size < 2 * processes):
         raise UserError(f"batch_size {config.batch_size} does not give {processes} processes equal shares of 2 or more")
     usual = (64 if from_hub else 128) if device.type == "cpu" else (512 if image_size <= 32 else 256)
-    if not (config.epochs or config.minutes):
-        minutes = 1 if str(config.data) == "demo" else 10
-        config = replace(config, epochs=200) if count < _FEW_IMAGES else replace(config, minutes=minutes)
+    config = resolve_length(config, count)
+    if isinstance(config, PretrainConfig) and config.teacher:
+        config = _for_student(config, from_hub)  # type: ignore[assignment]
     return replace(
         _filled(config, compile=device.type == "cuda" and (config.minutes or 3) >= 3),
         image_size=image_size,

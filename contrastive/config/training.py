@@ -68,13 +68,25 @@ class LossConfig:
 
 
 @settings
+class DistillConfig:
+    image_size: ImageSize | None = None
+    """Side in pixels at which the teacher sees the images. Default: as for `probe`."""
+    images: Annotated[int, Field(ge=2)] | None = None
+    """Training images that the teacher sees, and so the student. Default: as many as fit in under half of the time."""
+    crops: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Targets for each image: the whole image, then random crops. Default: up to 8, if the time allows."""
+    pseudo_labels: bool | None = None
+    """Fit the probe on the teacher's predictions for unlabelled images too. Default: unless it is clearly worse."""
+
+
+@settings
 class TrainingConfig(SplitConfig):
     wandb: WandbConfig = field(default_factory=WandbConfig)
     out: UserPath | None = None
     """The run folder. Default: a new one under runs/."""
     encoder: UserPath | None = None
-    """An architecture (small, resnet18, any timm CNN), timm:NAME for hub weights, or a run to continue from.
-    Default: small on a CPU, resnet18 on a GPU."""
+    """An architecture (small, resnet18, any timm CNN or ViT), timm:NAME for hub weights, or a run to continue from.
+    Default: small on a CPU, resnet18 on a GPU; with a teacher, a pretrained MobileNet for images over 64 px."""
     epochs: PositiveInt | PositiveFloat | None = None
     """Number of epochs."""
     minutes: PositiveFloat | None = None
@@ -112,12 +124,22 @@ class TrainingConfig(SplitConfig):
 
 @settings
 class PretrainConfig(TrainingConfig):
+    teacher: UserPath | None = None
+    """A frozen encoder to distil, such as dinov2, timm:NAME or a run folder. --minutes includes its forward pass."""
+    distill: DistillConfig = field(default_factory=DistillConfig)
     probe_views: NonNegativeInt | None = None
     """Augmented views of each labelled image to fit the probe on as well. Default: one, up to 20,000 in all."""
     head: HeadKind | None = None
     """The probe's head, as for `probe`."""
     twin: TwinConfig = field(default_factory=TwinConfig)
     loss: LossConfig = field(default_factory=LossConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.teacher and (self.twin, self.loss) != (TwinConfig(), LossConfig()):
+            raise ValueError("the twin and loss settings do not apply with a teacher")
+        if not self.teacher and self.distill != DistillConfig():
+            raise ValueError("the distill settings need a teacher")
 
 
 @settings

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from contrastive.data.images import ImageSet
-from contrastive.data.manifest import NO_LABEL
 from contrastive.hardware import free_memory
 
 _AHEAD = 3
@@ -26,7 +25,7 @@ class Batches:
     Each epoch leaves out the images that do not fill a last batch.
 
     Attributes:
-        indices: The images to train on, with their `targets` if those are needed.
+        indices: The images to train on, with their `targets`; by default, their positions.
         size: Images in a step over all processes; this process gets every `processes`-th from `rank` on.
     """
 
@@ -45,7 +44,7 @@ class Batches:
     def from_step(self, step: int, device: torch.device) -> Feed:
         """Endless uint8 batches (size / processes, 3, H, W), and their targets, on `device`."""
         fits = len(self.indices) * 3 * self.images.size**2 < free_memory(device) / 3
-        targets = torch.as_tensor(np.full(len(self.indices), NO_LABEL) if self.targets is None else self.targets)
+        targets = torch.as_tensor(np.arange(len(self.indices)) if self.targets is None else self.targets)
         return (self._resident if device.type == "cuda" and fits else self._streamed)(step, targets, device)
 
     def _epochs(self, step: int) -> Iterator[np.ndarray]:

@@ -29,6 +29,11 @@ class SeenImages(NamedTuple):
     fitted: np.ndarray = _NONE
     held_out: np.ndarray = _NONE
 
+    def with_teacher(self, teacher: SeenImages) -> SeenImages:
+        """What a teacher has seen passes to its student, and so must not be tested on either."""
+        pretrained, supervised = (np.union1d(ours, theirs) for ours, theirs in zip(self[:2], teacher[:2], strict=True))
+        return SeenImages(pretrained, supervised, held_out=self.held_out if len(self.held_out) else teacher.held_out)
+
     def after_training(self, images: Manifest, splits: Splits, indices: np.ndarray, supervised: bool) -> SeenImages:
         """What will have been seen once the encoder has been trained on the images `indices`."""
         trained = images.content_hashes[indices]

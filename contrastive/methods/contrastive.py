@@ -15,13 +15,13 @@ from torch.overrides import TorchFunctionMode
 from contrastive.config.augment import AugmentConfig
 from contrastive.config.training import LossConfig, TwinConfig
 from contrastive.methods.method import Method, TrainingBatch
-from contrastive.models.conv_encoder import ConvEncoder
+from contrastive.models.encoder import NetworkEncoder
 
 
 class ContrastiveMethod(Method):
     """The contrastive loss between the twins' embeddings of the two views. It uses no labels."""
 
-    def __init__(self, encoder: ConvEncoder, augment: AugmentConfig, twin: TwinConfig, loss: LossConfig) -> None:
+    def __init__(self, encoder: NetworkEncoder, augment: AugmentConfig, twin: TwinConfig, loss: LossConfig) -> None:
         super().__init__(encoder, SimCLRProjectionHead(encoder.map_width, twin.hidden, twin.embedding), augment)
         self.twin = copy.deepcopy(self.branch).requires_grad_(False) if twin.weights == "momentum" else None
         self.momentum = twin.momentum

@@ -11,12 +11,14 @@ from torch.utils.checkpoint import checkpoint
 from augment import ColorLoss, GaussianNoise, RandomCrop, RandomErasing, TwinViews
 from augment.unit_range import without_range_checks
 from contrastive.config.augment import AugmentConfig
-from contrastive.models.conv_encoder import ConvEncoder
-from contrastive.models.encoder import activation_map
+from contrastive.models.encoder import NetworkEncoder
 
 
 class TrainingBatch(NamedTuple):
-    """Float images (N, 3, H, W) in [0, 1], their targets, and the share of the run that has passed."""
+    """Float images (N, 3, H, W) in [0, 1], their targets, and the fraction of training that has passed.
+
+    Without labels, an image's target is its position among the training images.
+    """
 
     images: Tensor
     targets: Tensor
@@ -31,7 +33,7 @@ class Branch(nn.Module):
             backward pass, once the whole batch's loss is known, so every negative still counts.
     """
 
-    def __init__(self, encoder: ConvEncoder, head: nn.Module) -> None:
+    def __init__(self, encoder: NetworkEncoder, head: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = head
@@ -40,17 +42,13 @@ class Branch(nn.Module):
     def forward(self, views: Tensor, *directions: Tensor) -> tuple[Tensor, Tensor]:
         """Given a direction (N, map_width) for each view, the maps show where its features point that way."""
         if self.chunk_size is None or len(views) <= self.chunk_size:
-            features, maps = self._encode(views, *directions)
+            features, maps = self.encoder.features_and_attention(views, *directions)
         else:
             count = -(-len(views) // self.chunk_size)
             chunks = zip(*(each.tensor_split(count) for each in (views, *directions)), strict=True)
-            parts = [checkpoint(self._encode, *chunk, use_reentrant=False) for chunk in chunks]
+            parts = [checkpoint(self.encoder.features_and_attention, *chunk, use_reentrant=False) for chunk in chunks]
             features, maps = (torch.cat(part) for part in zip(*parts, strict=True))
         return self.head(features), maps
-
-    def _encode(self, views: Tensor, directions: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        maps = self.encoder.feature_map(views)
-        return self.encoder.pool(maps), activation_map(maps, directions)
 
 
 class Method(nn.Module):
@@ -58,14 +56,16 @@ class Method(nn.Module):
 
     Attributes:
         view_sizes: The side of each view that an image is encoded as, in one step. Memory is planned by them.
+        setup_seconds: Time that went into building it and counts towards the run's length.
     """
 
-    def __init__(self, encoder: ConvEncoder, head: nn.Module, augment: AugmentConfig) -> None:
+    def __init__(self, encoder: NetworkEncoder, head: nn.Module, augment: AugmentConfig) -> None:
         super().__init__()
         self.augment = augment
         self.views = training_views(augment)
         self.view_sizes = [augment.view_size(encoder.image_size)] * 2
         self.branch = Branch(encoder, head)
+        self.setup_seconds = 0.0
 
     def loss(self, batch: TrainingBatch) -> tuple[Tensor, Tensor | None]:
         """The loss, and the embeddings (N, D) to watch for collapse, if it can collapse."""
@@ -93,7 +93,7 @@ class Method(nn.Module):
     def compile_parts(self) -> None:
         """Compile the views and the encoders. lightly's losses index by masks, which would break the graph."""
         torch.compiler.reset()  # Earlier runs' versions would count towards the limit past which nothing is compiled.
-        for name in ("anchor", "partner"):
+        for name in ("anchor", "disturb"):
             setattr(self.views, name, torch.compile(getattr(self.views, name), dynamic=False))
         for branch in self.branches():
             branch.compile(dynamic=False)

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from augment.unit_range import without_range_checks
 from contrastive.config.augment import AugmentConfig
 from contrastive.methods.method import Method, TrainingBatch
-from contrastive.models.conv_encoder import ConvEncoder
+from contrastive.models.encoder import NetworkEncoder
 from contrastive.probing.tasks.task import Task
 
 
 class SupervisedMethod(Method):
     """The task's loss on one view of each image. Those that are erased take a second pass, for their label's map."""
 
-    def __init__(self, encoder: ConvEncoder, augment: AugmentConfig, task: Task, smoothing: float) -> None:
+    def __init__(self, encoder: NetworkEncoder, augment: AugmentConfig, task: Task, smoothing: float) -> None:
         super().__init__(encoder, nn.Linear(encoder.map_width, len(task.classes)), augment)
         self.task = task
         self.smoothing = smoothing

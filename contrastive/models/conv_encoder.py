@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from contrastive.models.attention import AttentionPooling, AveragePooling, SelfAttention
-from contrastive.models.encoder import Architecture, Encoder
+from contrastive.models.encoder import Architecture, NetworkEncoder, activation_map
 from contrastive.models.small import SmallBackbone
 
 SMALL = "small"
@@ -13,8 +13,8 @@ _SMALL_MAP_WIDTH = 1024
 _GRID = 3
 
 
-class ConvEncoder(Encoder):
-    """The network that is pre-trained or fine-tuned.
+class ConvEncoder(NetworkEncoder):
+    """A self-attention CNN.
 
     The first `map_width` features are the pooled feature map, which is what pre-training acts on. The small
     backbone adds its middle map, averaged over a 3×3 grid: that keeps the layout that pooling discards.
@@ -25,7 +25,6 @@ class ConvEncoder(Encoder):
 
     def __init__(self, architecture: Architecture, download: bool = False) -> None:
         super().__init__(architecture)
-        self.backbone: nn.Module
         if architecture.backbone == SMALL:
             self.backbone = SmallBackbone(architecture.built_for)
             channels, self.map_width = self.backbone.channels, _SMALL_MAP_WIDTH
@@ -33,7 +32,8 @@ class ConvEncoder(Encoder):
         else:
             from contrastive.models.timm_backbones import TimmBackbone  # Importing timm takes over a second.
 
-            self.backbone = TimmBackbone(architecture.backbone, architecture.built_for <= 64, download)
+            small_stem = architecture.built_for <= 64 and not architecture.from_hub
+            self.backbone = TimmBackbone(architecture.backbone, small_stem, download)
             channels = self.map_width = self.width = self.backbone.channels
         self.attention = SelfAttention(channels) if architecture.attention else nn.Identity()
         self.widen = nn.Identity() if channels == self.map_width else _widening(channels, self.map_width)
@@ -42,7 +42,7 @@ class ConvEncoder(Encoder):
 
     def forward(self, images: Tensor) -> Tensor:
         maps, middle = self._maps(images)
-        features = self.pool(maps)
+        features = self.pooling(_positions(maps))
         if middle is None:
             return features
         return torch.cat([features, F.adaptive_avg_pool2d(middle, _GRID).flatten(1).to(features.dtype)], dim=1)
@@ -51,9 +51,9 @@ class ConvEncoder(Encoder):
         """The features at each position, before pooling: (N, map_width, h, w)."""
         return self._maps(images)[0]
 
-    def pool(self, maps: Tensor) -> Tensor:
-        """A feature map (N, map_width, h, w) to features (N, map_width)."""
-        return self.pooling(_positions(maps))
+    def features_and_attention(self, images: Tensor, directions: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        maps = self.feature_map(images)
+        return self.pooling(_positions(maps)), activation_map(maps, directions)
 
     def _maps(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         maps, middle = self.backbone(images.contiguous(memory_format=torch.channels_last))

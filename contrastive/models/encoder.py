@@ -55,6 +55,20 @@ class Encoder(nn.Module):
         """Where the encoder responds to each image: (N, h, w), non-negative."""
         return activation_map(self.feature_map(images))
 
+    def features_and_attention(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The leading `map_width` features, and the attention maps."""
+        return self(images)[:, : self.map_width], self.attention_map(images)
+
+
+class NetworkEncoder(Encoder):
+    """An encoder that can be trained by back-propagation, and exported."""
+
+    backbone: nn.Module
+
+    def features_and_attention(self, images: Tensor, directions: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """In one pass. Given a direction (N, map_width) for each image, its map shows where features point that way."""
+        raise NotImplementedError
+
 
 def activation_map(maps: Tensor, directions: Tensor | None = None) -> Tensor:
     """The attention activation map (N, h, w) of a feature map: the square of each position's strength over the least.

@@ -6,14 +6,15 @@ import warnings
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 
 from contrastive.errors import UserError
 from contrastive.models.classifier import Classifier
-from contrastive.models.conv_encoder import SMALL, ConvEncoder
-from contrastive.models.encoder import Encoder
+from contrastive.models.conv_encoder import SMALL
+from contrastive.models.encoder import Encoder, NetworkEncoder
 
 
 def to_onnx(model: Classifier | Encoder) -> tuple[bytes, list[str]]:
@@ -55,18 +56,22 @@ def to_onnx(model: Classifier | Encoder) -> tuple[bytes, list[str]]:
     return content, [usage, f"On a trial batch, onnxruntime differs from torch by {gap.abs().max():.1e} at most"]
 
 
-def to_safetensors(encoder: ConvEncoder, out: Path) -> tuple[bytes, list[str]]:
+def to_safetensors(encoder: NetworkEncoder, out: Path) -> tuple[bytes, list[str]]:
     """The content of a file `out` with the backbone's weights, and lines on how to load it."""
     name, size = encoder.architecture.backbone, encoder.architecture.built_for
+    backbone: Any = encoder.backbone
     if name == SMALL:
-        weights, changes = encoder.backbone.state_dict(), []
+        weights, changes = backbone.state_dict(), []
         making = ["from contrastive.models.small import SmallBackbone", f"model = SmallBackbone({size})"]
         normalisation = "none; give it RGB in [0, 1]"
         lines = ["timm and torchvision lack the small backbone: for them, train with --encoder resnet18, or use .onnx"]
     else:
-        weights, changes = encoder.backbone.plain_weights()  # type: ignore[operator]
-        making, lines = ["import timm, torch", f'model = timm.create_model("{name}", num_classes=0)'], []
-        normalisation = json.dumps({key: encoder.backbone.network.pretrained_cfg[key] for key in ("mean", "std")})  # type: ignore[union-attr, index]
+        weights, changes = backbone.plain_weights() if hasattr(backbone, "network") else (backbone.state_dict(), [])
+        options = "".join(f", {key}={value}" for key, value in getattr(encoder, "options", {}).items())
+        making, lines = ["import timm, torch", f'model = timm.create_model("{name}", num_classes=0{options})'], []
+        normalisation = json.dumps(
+            {key: getattr(backbone, "network", backbone).pretrained_cfg[key] for key in ("mean", "std")}
+        )
     loading = ["from safetensors.torch import load_file", *making, f"model.load_state_dict(load_file({out.name!r}))"]
     loading += changes
     metadata = {"architecture": name, "image_size": str(encoder.image_size), "normalisation": normalisation}

@@ -1,5 +1,6 @@
-"""Any convolutional network of timm as a backbone."""
+"""Networks from timm, and its convolutional ones as backbones."""
 
+from collections.abc import Callable
 from typing import Any
 
 import timm
@@ -23,13 +24,10 @@ class TimmBackbone(nn.Module):
 
     def __init__(self, name: str, small_stem: bool, download: bool) -> None:
         super().__init__()
-        check_name(name)
-        try:
-            network: Any = timm.create_model(name, pretrained=download, num_classes=0)
-        except Exception as error:  # The hub's client raises errors of several libraries.
-            raise UserError(f"could not load {name} from timm: {' '.join(str(error).split())}") from error
-        self.network: Any = network
-        _freeze_head(network, name)
+        network = self.network = create_network(name, download)
+        maps = freeze_unused(network, network.forward_features, 96)
+        if maps.ndim != 4 or maps.shape[1] != network.num_features:
+            raise UserError(f"{name} gives no feature map that can be used; choose a CNN or a ViT, such as resnet18")
         self.plain_stem = _keep_resolution(network) if small_stem else None
         self.channels: int = network.num_features
         for statistic in ("mean", "std"):
@@ -57,9 +55,30 @@ class TimmBackbone(nn.Module):
         return weights, [*lines, "model.maxpool = torch.nn.Identity()"] if hasattr(self.network, "maxpool") else lines
 
 
+def create_network(name: str, download: bool, **options: Any) -> Any:
+    """timm's network without its classifier."""
+    check_name(name)
+    try:
+        return timm.create_model(name, pretrained=download, num_classes=0, **options)
+    except Exception as error:  # The hub's client raises errors of several libraries.
+        raise UserError(f"could not load {name} from timm: {' '.join(str(error).split())}") from error
+
+
+def is_transformer(name: str) -> bool:
+    """Whether timm builds the network for one image size, as it does ViTs, Swin and their hybrids."""
+    weights = timm.get_pretrained_cfg(name.partition(".")[0])
+    return bool(weights and weights.fixed_input_size)
+
+
+def licence(name: str) -> str:
+    return getattr(timm.get_pretrained_cfg(name), "license", None) or "not stated"
+
+
 def check_name(name: str) -> None:
     if not timm.is_model(name):
-        raise UserError(f"unknown encoder {name}: give a run folder, small, a timm name such as resnet18, or timm:NAME")
+        raise UserError(
+            f"unknown encoder {name}: give a run folder, small, dinov2, a timm name such as resnet18, or timm:NAME"
+        )
 
 
 def trained_size(name: str) -> int:
@@ -73,16 +92,17 @@ def trained_size(name: str) -> int:
 
 
 @torch.enable_grad()
-def _freeze_head(network: Any, name: str) -> None:
-    """Freeze what lies past the feature map: several processes wait for a gradient from every live parameter."""
-    fixed = network.pretrained_cfg.get("fixed_input_size")
-    maps = None if fixed else network.eval().forward_features(torch.zeros(1, 3, 96, 96))
-    if maps is None or maps.ndim != 4 or maps.shape[1] != network.num_features:
-        raise UserError(f"{name} gives no convolutional feature map; choose a CNN such as resnet18")
-    maps.sum().backward()
+def freeze_unused(network: nn.Module, forward: Callable[[Tensor], Tensor], size: int) -> Tensor:
+    """Freeze what `forward` does not use, as several processes wait for a gradient from every live parameter.
+
+    Returns its output for one image.
+    """
+    network.eval()
+    (output := forward(torch.zeros(1, 3, size, size))).sum().backward()
     for parameter in network.train().parameters():
         parameter.requires_grad_(parameter.grad is not None)
     network.zero_grad()
+    return output
 
 
 def _keep_resolution(network: nn.Module) -> tuple[str, int]:

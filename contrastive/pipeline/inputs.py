@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from contrastive.config.common import DataConfig, SplitConfig
-from contrastive.config.defaults import default_image_size
 from contrastive.console import say
 from contrastive.data.cache import decode_cached
 from contrastive.data.decode import native_size, sampled_bounds
@@ -34,7 +33,7 @@ def encoder_for(
     weights: EncoderSource, source: Source, device: torch.device, size: int | None, seed: int = 0
 ) -> tuple[Encoder, Source]:
     """A frozen encoder at `size` or its default, and the source with all the channels that it takes."""
-    encoder = weights.load(size or default_image_size(native_size(source), device, weights.trained_size()), seed)
+    encoder = weights.load(size or weights.default_size(native_size(source), device), seed)
     return encoder, with_extra_channels(source, encoder.input)
 
 

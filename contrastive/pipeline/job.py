@@ -17,10 +17,10 @@ from contrastive.console import say
 from contrastive.data.images import ImageSet
 from contrastive.data.splits import SeenImages, Splits
 from contrastive.loading import EncoderSource
-from contrastive.models.conv_encoder import ConvEncoder
-from contrastive.models.encoder import Encoder
+from contrastive.models.encoder import Encoder, NetworkEncoder
 from contrastive.pipeline import resume
 from contrastive.pipeline.inputs import list_duplicates
+from contrastive.pipeline.teacher import TeacherPlan
 from contrastive.pipeline.test_sets import TestSets
 from contrastive.probing.fitting import Head
 from contrastive.probing.tasks import class_counts
@@ -91,11 +91,12 @@ class TrainingJob[C: TrainingConfig](Job[C]):
         test_sets: What the report will score, if there is to be one.
     """
 
-    encoder: ConvEncoder
+    encoder: NetworkEncoder
     indices: np.ndarray
     targets: np.ndarray | None
     seen: SeenImages
     test_sets: TestSets | None
+    teacher: TeacherPlan | None
 
     def begin(self) -> None:
         """Start the run folder, or make sure that it holds the start of this very run."""

@@ -13,17 +13,18 @@ from contrastive.config.training import FinetuneConfig, PretrainConfig, Training
 from contrastive.console import say
 from contrastive.data.decode import native_size
 from contrastive.data.manifest import Manifest
-from contrastive.data.readers.source import Source
 from contrastive.data.splits import Splits, finetuning_splits
 from contrastive.errors import UserError
 from contrastive.loading import EncoderSource
-from contrastive.models.conv_encoder import ConvEncoder
+from contrastive.models.encoder import NetworkEncoder
 from contrastive.pipeline import resume
 from contrastive.pipeline.inputs import encoder_for, find_source, load_and_split
 from contrastive.pipeline.job import Job, TrainingJob
+from contrastive.pipeline.teacher import TeacherPlan, load_teacher, plan_distillation
 from contrastive.pipeline.test_sets import select_test_sets
 from contrastive.probing.fitting import Head
 from contrastive.probing.tasks import task_for
+from contrastive.probing.teacher_cache import Teacher
 from contrastive.registry import build_head
 from contrastive.reporting.wording import shortened
 from contrastive.run import Run, choose_run
@@ -33,9 +34,11 @@ _GRAPH = GraphConfig()
 
 def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
     accelerator, source = hardware.start(config.hardware), find_source(config)
-    weights = EncoderSource(config.encoder or defaults.default_encoder(accelerator.device))
-    encoder = _trainable(config, weights, source, accelerator.device)
+    native = native_size(source)
+    teacher_weights, teacher = load_teacher(config, native, accelerator.device) or (None, None)
+    weights, encoder = _starting_point(config, native, accelerator.device, is_student=teacher is not None)
     spec, seen = resume.stored_inputs(config, encoder.input, weights.provenance().seen)
+    seen = seen.with_teacher(teacher_weights.provenance().seen) if teacher_weights else seen
     images, splits = load_and_split(config, source, spec, seen)
     encoder.set_input(scaling=images.decoded.scaling)
 
@@ -48,21 +51,24 @@ def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
     elif isinstance(config, PretrainConfig) and will_report:
         head, views = _checked_head(images, splits, config.head or "linear"), config.probe_views
     indices = resume.training_images(config, images, splits, supervised)
+    located, plan = defaults.resolve_data(config, source.origin), None
+    if teacher_weights and teacher and isinstance(located, PretrainConfig):
+        plan = TeacherPlan(teacher_weights, Teacher(teacher, images, accelerator))
+        located, indices = plan_distillation(located, plan, splits)  # type: ignore[assignment]
     targets = task.targets(images, indices) if supervised else None
     seen = seen.after_training(images, splits, indices, supervised)
     at_end = seen.after_fitting(images, splits)
     test_sets = select_test_sets(config.report, images, task, encoder.input, at_end, images) if will_report else None
 
     size, from_hub = encoder.image_size, encoder.architecture.from_hub
-    located = defaults.resolve_data(config, source.origin)
     resolved = defaults.resolve_training(located, len(indices), size, from_hub, accelerator)
     compiles = bool(resolved.compile) and _can_compile(accelerator, required=bool(config.compile))
     run = choose_run(config.out, source.name)
-    if weights.is_run(run):
-        raise UserError(f"{run.folder} is the encoder to start from; choose another --out")
+    if weights.is_run(run) or (teacher_weights and teacher_weights.is_run(run)):
+        raise UserError(f"{run.folder} is the encoder to start from, or the teacher; choose another --out")
     resolved = replace(resolved, out=run.folder, encoder=Path(weights.name), compile=compiles)
     job = Job(resolved, accelerator, run, images, splits, task, weights, encoder, head, views)
-    return TrainingJob(**vars(job), indices=indices, targets=targets, seen=seen, test_sets=test_sets)
+    return TrainingJob(**vars(job), indices=indices, targets=targets, seen=seen, test_sets=test_sets, teacher=plan)
 
 
 def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
@@ -86,13 +92,18 @@ def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
     return Job(resolved, accelerator, run, images, splits, task, weights, encoder, head, resolved.views)
 
 
-def _trainable(config: TrainingConfig, weights: EncoderSource, source: Source, device: torch.device) -> ConvEncoder:
-    usual = defaults.default_image_size(native_size(source), device, weights.trained_size(), weights.from_hub)
-    encoder = weights.load(config.image_size or usual, config.seed, config.model.attention, config.model.pooling)
-    if not isinstance(encoder, ConvEncoder):
+def _starting_point(
+    config: TrainingConfig, native: int, device: torch.device, is_student: bool
+) -> tuple[EncoderSource, NetworkEncoder]:
+    default = defaults.default_student(native, device) if is_student else defaults.default_encoder(device)
+    weights = EncoderSource(config.encoder or default)
+    size = weights.default_size(native, device, to_train=True)
+    size = defaults.student_size(native, device, size) if is_student and weights.from_hub else size
+    encoder = weights.load(config.image_size or size, config.seed, config.model.attention, config.model.pooling)
+    if not isinstance(encoder, NetworkEncoder):
         kind = encoder.architecture.backbone
         raise UserError(f"{weights.name} is a {kind} encoder, which cannot be trained further; use probe")
-    return encoder
+    return weights, encoder
 
 
 def _checked_head(images: Manifest, splits: Splits, kind: HeadKind = "linear", graph: GraphConfig = _GRAPH) -> Head:

@@ -12,7 +12,8 @@ from contrastive.hardware import is_main_process, on_main
 from contrastive.methods.method import probe_views
 from contrastive.models.classifier import Classifier
 from contrastive.models.encoder import Encoder
-from contrastive.pipeline.job import Job
+from contrastive.pipeline.distillation import teacher_probe, with_pseudo_labels
+from contrastive.pipeline.job import Job, TrainingJob
 from contrastive.probing.fitting import Fit
 from contrastive.probing.probe import Probe
 from contrastive.probing.statistics import paired_gain
@@ -38,29 +39,42 @@ class Start(NamedTuple):
     Attributes:
         with_views: If only the trained encoder's probe gets augmented views by default, one that gets them too. It
             is the one to beat on perturbed images, or the gain from the views would be credited to training.
+        teacher: A probe on the teacher, if there is one, and its fit.
     """
 
     probed: Probed
     with_views: Classifier | None = None
+    teacher: tuple[Probe, Fit] | None = None
 
 
 def fit_probe(job: Job, run: Run, encoder: Encoder, start: Start | None = None) -> tuple[Classifier, ProbeResult]:
     probe = build_probe(job, encoder, job.probe_views)
     fit = probe.fit(job.config.seed)
-    stored = store(job, run, scored(probe, fit, _LABEL_SHARES), start, fitted_on_views=job.probe_views != 0)
+    figures: dict[str, Any] = {}
+    if start and start.teacher and isinstance(job, TrainingJob) and job.teacher:
+        teacher, taught = start.teacher
+        fit, figures["pseudo_labelled_images"] = with_pseudo_labels(job, probe, fit, teacher, taught)
+        figures |= {"teacher": job.teacher.weights.describe()}
+        figures[f"teacher_{job.task.key}"] = teacher.score(taught.layer, job.splits.test)
+    probed = scored(probe, fit, _LABEL_SHARES)
+    probed = probed._replace(result=replace(probed.result, **figures))
+    stored = store(job, run, probed, start, fitted_on_views=job.probe_views != 0)
     if is_main_process() and (artifacts := job.head.artifacts(fit.network)):
         say(f"Label graph: {run.save_label_graph(*artifacts)}")
     return stored
 
 
-def probe_starting_weights(job: Job) -> Start:
-    """What `probe` would give for the starting weights."""
+def probe_starting_weights(job: TrainingJob) -> Start:
+    """What `probe` would give for the starting weights, and for the teacher."""
     probe, seed = build_probe(job, job.encoder), job.config.seed
     by_default = default_probe_views(job.probe_views, job.weights.gains_from_views())
     plain = scored(probe, probe.fit(seed)) if by_default != job.probe_views else None
     probe.add_views(probe_views(job.config.augment), job.probe_views)
     augmented = scored(probe, probe.fit(seed))
-    return Start(plain, augmented.classifier) if plain else Start(augmented)
+    start = Start(plain, augmented.classifier) if plain else Start(augmented)
+    if job.teacher:
+        start = start._replace(teacher=(teacher := teacher_probe(job, job.teacher.teacher), teacher.fit(seed)))
+    return start
 
 
 def build_probe(job: Job, encoder: Encoder, views: int | None = 0, neighbours: int | None = None) -> Probe:
@@ -70,8 +84,12 @@ def build_probe(job: Job, encoder: Encoder, views: int | None = 0, neighbours: i
 
 
 def scored(probe: Probe, fit: Fit, label_shares: Sequence[float] = ()) -> Probed:
-    classifier = Classifier(probe.encoder, fit.layer, probe.task.classes, fit.thresholds)
-    return Probed(classifier, probe.result(fit, label_shares), probe.per_image_score(fit.layer, probe.splits.test))
+    scores = probe.per_image_score(fit.layer, probe.splits.test)
+    return Probed(as_classifier(probe, fit), probe.result(fit, label_shares), scores)
+
+
+def as_classifier(probe: Probe, fit: Fit) -> Classifier:
+    return Classifier(probe.encoder, fit.layer, probe.task.classes, fit.thresholds)
 
 
 def store(

@@ -11,7 +11,7 @@ from contrastive.data.input_spec import COLOR_CHANNELS
 from contrastive.hardware import on_main
 from contrastive.models.classifier import Classifier
 from contrastive.pipeline.job import TrainingJob
-from contrastive.pipeline.probe import Start
+from contrastive.pipeline.probe import Start, as_classifier
 from contrastive.pipeline.test_sets import TestSets
 from contrastive.probing.statistics import Bootstrap
 from contrastive.report_folder import Report
@@ -23,6 +23,7 @@ from contrastive.robustness_eval.examples import find_examples
 from contrastive.robustness_eval.metrics import RobustnessResult
 from contrastive.robustness_eval.model import ModelUnderTest
 from contrastive.robustness_eval.predictions import Predictions, predict_suite
+from contrastive.robustness_eval.side_by_side import side_by_side
 from contrastive.run import Run
 
 
@@ -33,6 +34,9 @@ def report(job: TrainingJob, run: Run, classifier: Classifier, start: Start) -> 
     models = {role: ModelUnderTest(name, each, job.accelerator) for role, each in starts.items() if each}
     models["model"] = ModelUnderTest(run.name, classifier, job.accelerator)
     models["model"].provenance = run.provenance(with_head=True)
+    if job.teacher and start.teacher:
+        teacher = as_classifier(*start.teacher)
+        models["teacher"] = ModelUnderTest(job.teacher.weights.describe(), teacher, job.accelerator)
     return write_report(job.config.report, job.test_sets, models, run, run.report, job.tracker)
 
 
@@ -55,12 +59,18 @@ def write_report(
     predictions = {role: replace(each, whole=whole) for role, each, whole in zip(roles, perturbed, clean, strict=True)}
     others = {"shift": sets.shifted, "duplicates": sets.duplicates}
     predictions |= {name: predict_suite([model], suite)[0] for name, suite in others.items() if suite}
+    summaries = []
+    if "teacher" in models:
+        compared = {"Starting weights": models["start"], "Student": model, "Teacher": models["teacher"]}
+        summaries = side_by_side(compared, sets.sample)
 
     def write() -> tuple[RobustnessResult, Report]:
-        result = _result(sets, models, predictions)
+        result = replace(_result(sets, models, predictions), side_by_side=summaries)
         place = out.place_for(result.key, result.test_set.name)
-        if not result.start and (earlier := place.earlier().get("start")):  # Only training can measure it.
-            result = replace(result, start=TypeAdapter(metrics.StartScores).validate_python(earlier))
+        if not result.start and (earlier := place.earlier()).get("start"):  # Only training can measure these.
+            start = TypeAdapter(metrics.StartScores).validate_python(earlier["start"])
+            kept = TypeAdapter(list[metrics.ModelSummary]).validate_python(earlier.get("side_by_side", []))
+            result = replace(result, start=start, side_by_side=kept)
         examples = find_examples(model, sets.sample, predictions["model"], sets.splits.left_out)
         place.save(result.as_json(), predictions["model"].as_arrays(), report_page(result, examples, probe, rows))
         return result, place

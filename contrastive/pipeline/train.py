@@ -13,6 +13,7 @@ from contrastive.methods.contrastive import ContrastiveMethod
 from contrastive.methods.method import Method
 from contrastive.models.encoder import Encoder
 from contrastive.pipeline import resume
+from contrastive.pipeline.distillation import distillation_method
 from contrastive.pipeline.job import TrainingJob
 from contrastive.probing.knn import validation_knn
 from contrastive.reporting.wording import counted
@@ -25,6 +26,8 @@ _FEW_STEPS = 30
 
 
 def build_method(job: TrainingJob[PretrainConfig]) -> Method:
+    if job.teacher:
+        return distillation_method(job, job.teacher)
     with seeded(job.config.seed):
         return ContrastiveMethod(copy.deepcopy(job.encoder), job.config.augment, job.config.twin, job.config.loss)
 

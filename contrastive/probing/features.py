@@ -8,6 +8,7 @@ from itertools import batched, pairwise
 
 import numpy as np
 import torch
+import xxhash
 from accelerate import Accelerator, PartialState
 from accelerate.utils import gather_object
 from torch import Tensor, nn
@@ -40,6 +41,14 @@ _FUSIONS: dict[tuple[type, type], Callable] = {
     (nn.Conv2d, nn.BatchNorm2d): fuse_conv_bn_eval,
     (nn.Linear, nn.BatchNorm1d): fuse_linear_bn_eval,
 }
+
+
+def weights_digest(model: nn.Module) -> str:
+    digest = xxhash.xxh64()
+    for value in model.state_dict().values():
+        if isinstance(value, Tensor):
+            digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def inference_batch(image_size: int, device: torch.device) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +19,7 @@ class Rows(NamedTuple):
         widths: The numbers of leading features that a head may use.
         clean: The rows from this one on are augmented views.
         folds: Each row's fold, if the head is to be calibrated on out-of-fold predictions.
+        soft_targets: Probabilities (2, N, classes) to fit in place of the targets: while choosing, and in the end.
     """
 
     features: Tensor
@@ -27,6 +29,20 @@ class Rows(NamedTuple):
     widths: Sequence[int]
     clean: int
     folds: Tensor | None = None
+    soft_targets: Tensor | None = None
+
+    def fitted_targets(self, final: bool) -> Tensor:
+        return self.targets if self.soft_targets is None else self.soft_targets[int(final)]
+
+
+class PseudoLabels(NamedTuple):
+    """A teacher's probabilities (2, n, classes) for unlabelled images.
+
+    The first are from a probe that was fitted on no validation image, so that validation stays honest.
+    """
+
+    indices: np.ndarray
+    probabilities: Tensor
 
 
 class Fit(NamedTuple):
@@ -35,6 +51,7 @@ class Fit(NamedTuple):
     Attributes:
         validation_score: That of a fit which left the validation rows out.
         network: The module that made the weights, if a `Head` built one.
+        held_out_score: Out of fold, which is more precise, if that was computed; otherwise on the validation rows.
     """
 
     layer: nn.Linear
@@ -43,6 +60,7 @@ class Fit(NamedTuple):
     validation_score: float | None
     thresholds: list[float] | None = None
     network: nn.Module | None = None
+    held_out_score: float | None = None
 
 
 class LinearWeights(nn.Module):

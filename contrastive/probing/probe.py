@@ -1,9 +1,7 @@
 """The probe: a head on frozen features, and its scores on the test images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +9,12 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from contrastive.data.images import ImageSet
+from contrastive.data.manifest import NO_LABEL
 from contrastive.data.splits import Splits, folds, label_budget, validation_share
 from contrastive.hardware import on_main
 from contrastive.models.encoder import Encoder
 from contrastive.probing.features import extract_features
-from contrastive.probing.fitting import Fit, Head, Rows
+from contrastive.probing.fitting import Fit, Head, PseudoLabels, Rows
 from contrastive.probing.knn import knn_accuracy
 from contrastive.probing.statistics import interval
 from contrastive.probing.tasks.task import ProbeResult, Task
@@ -29,6 +28,7 @@ class Probe:
 
     Attributes:
         neighbours: If no head is to be fitted, encode only about this many training images, for the kNN score.
+        cached: Gives the features of some images, in place of the encoder.
     """
 
     encoder: Encoder
@@ -38,6 +38,7 @@ class Probe:
     accelerator: Accelerator
     head: Head = field(default_factory=Head)
     neighbours: int | None = None
+    cached: Callable[[np.ndarray], Tensor] | None = None
 
     def __post_init__(self) -> None:
         splits, self.widths = self.splits, sorted({self.encoder.map_width, self.encoder.width})
@@ -47,7 +48,7 @@ class Probe:
         )
         tested = splits.test if self.with_duplicates is None else self.with_duplicates
         self.indices = np.unique(np.concatenate([self.known, splits.validation, tested]))
-        self.features = extract_features(self.encoder, self.images, self.indices, self.accelerator, "Encoding")
+        self.features = (self.cached or self._encode)(self.indices)
         self.clean = len(self.indices)
 
     def add_views(self, augment: nn.Module, count: int | None = None) -> None:
@@ -55,15 +56,41 @@ class Probe:
         if count == 0:
             return
         indices = np.random.default_rng(0).permutation(np.tile(self.splits.train, count or 1))  # Mixes the occluders.
-        indices, augment = indices if count else indices[:_USUAL_VIEWS], augment.to(self.accelerator.device)
-        views = extract_features(self.encoder, self.images, indices, self.accelerator, "Encoding views", augment)
+        indices = indices if count else indices[:_USUAL_VIEWS]
+        views = self._encode(indices, augment)
         self.indices, self.features = np.concatenate([self.indices, indices]), torch.cat([self.features, views])
 
     def fit(self, seed: int = 0) -> Fit:
         """A calibrated head for all training images."""
-        train, validation = self.splits.train, self.splits.validation
-        count = min(max(2400 // len(train), 5), 20)  # With few labels, a fit without a fifth of them is much worse.
-        return self._fit(train, validation, self.widths, seed, folds(self.images, self.indices, count))
+        return self._fit(self.splits.train, self.splits.validation, self.widths, seed, self._folds())
+
+    def fit_with(self, pseudo_labels: PseudoLabels, augment: nn.Module | None, seed: int = 0) -> Fit:
+        """A head for the training images and the pseudo-labelled ones, with a view of each if `augment` is given.
+
+        A tenth of the latter join the validation images in choosing the penalty. Their calibration carries over.
+        """
+        indices, (train, validation) = pseudo_labels.indices, self._masks(self.splits.train, self.splits.validation)
+        features = [self._encode(indices), *([self._encode(indices, augment)] if augment else [])]
+        held_out = torch.as_tensor(folds(self.images, indices, 10) == 0).repeat(len(features))
+        targets = torch.as_tensor(self.task.targets(self.images, self.indices))
+        soft = [self.task.soft_targets(targets).expand(2, -1, -1), *[pseudo_labels.probabilities] * len(features)]
+        rows = Rows(
+            features=torch.cat([self.features, *features]),
+            targets=torch.cat([targets, targets.new_full((len(held_out), *targets.shape[1:]), NO_LABEL)]),
+            train=torch.cat([train, torch.ones_like(held_out)]),
+            validation=torch.cat([validation, held_out]),
+            widths=self.widths,
+            clean=self.clean,
+            soft_targets=torch.cat(soft, dim=1),
+        )
+        return self._fit_rows(rows, seed)
+
+    def pseudo_labels(self, fit: Fit, indices: np.ndarray, seed: int = 0) -> PseudoLabels:
+        """What this probe's `fit` predicts for some unlabelled images."""
+        train, validation = np.setdiff1d(self.splits.train, self.splits.validation), self.splits.validation
+        layers = self._fit(train, validation, self.widths, seed, self._folds()).layer, fit.layer
+        features = (self.cached or self._encode)(indices).float()
+        return PseudoLabels(indices, torch.stack([self.task.probabilities(layer(features)) for layer in layers]))
 
     def fit_pooled(self, seed: int = 0) -> Fit:
         """A head on the features that training acts on, which was fitted on no validation image."""
@@ -110,16 +137,30 @@ class Probe:
         return self.task.result(self, fit, label_shares, **shared)
 
     def _fit(
-        self, train: np.ndarray, validation: np.ndarray, widths: list[int], seed: int = 0, fold: Any = None
+        self, train: np.ndarray, validation: np.ndarray, widths: list[int], seed: int = 0, fold: Tensor | None = None
     ) -> Fit:
+        targets = torch.as_tensor(self.task.targets(self.images, self.indices))
+        return self._fit_rows(
+            Rows(self.features, targets, *self._masks(train, validation), widths, self.clean, fold), seed
+        )
+
+    def _fit_rows(self, rows: Rows, seed: int) -> Fit:
         def work() -> Fit:
-            on_device = partial(torch.as_tensor, device=self.accelerator.device)
-            features, targets = on_device(self.features), on_device(self.task.targets(self.images, self.indices))
-            masks = on_device(np.isin(self.indices, train)), on_device(np.isin(self.indices, validation))
-            rows = Rows(features, targets, *masks, widths, self.clean, None if fold is None else on_device(fold))
-            return self.task.fit(rows, self.head, seed)
+            moved = (each.to(self.accelerator.device) if isinstance(each, Tensor) else each for each in rows)
+            return self.task.fit(Rows._make(moved), self.head, seed)
 
         return on_main(work)
+
+    def _masks(self, train: np.ndarray, validation: np.ndarray) -> tuple[Tensor, Tensor]:
+        return torch.as_tensor(np.isin(self.indices, train)), torch.as_tensor(np.isin(self.indices, validation))
+
+    def _folds(self) -> Tensor:
+        """With few labels, a fit without a fifth of them is much worse."""
+        return torch.as_tensor(folds(self.images, self.indices, min(max(2400 // len(self.splits.train), 5), 20)))
+
+    def _encode(self, indices: np.ndarray, augment: nn.Module | None = None) -> Tensor:
+        title, augment = ("Encoding views", augment.to(self.accelerator.device)) if augment else ("Encoding", None)
+        return extract_features(self.encoder, self.images, indices, self.accelerator, title, augment)
 
     def _clean_rows(self, indices: np.ndarray, width: int | None = None) -> tuple[Tensor, Tensor]:
         features = self.features[np.searchsorted(self.indices[: self.clean], indices), :width]

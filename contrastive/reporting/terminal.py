@@ -15,6 +15,8 @@ def show_probe(result: ProbeResult) -> None:
     name = "Classifier" if result.penalty is None else name
     say("", f"{name}: {result.train_images:,} labelled images, {result.test_images:,} test images")
     say(*wording.leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
+    if result.pseudo_labelled_images:
+        say(f"It was also fitted on the teacher's predictions for {result.pseudo_labelled_images:,} unlabelled images.")
     if labels := result.label_table():
         rows = [[label, f"{count:,}", *map(percent, rates), f"{cut:.2f}"] for label, count, cut, *rates in labels]
         show_table(["", "Support", "AP", "Precision", "Recall", "F1", "Threshold"], rows)
@@ -31,6 +33,9 @@ def show_robustness(result: RobustnessResult, probe: dict[str, Any] | None) -> N
     if any(scores.resembles_training for scores in result.perturbations.values()):
         say("  * resembles a training augmentation")
     show_table(["", ""], ([title, percent(value)] for title, value in wording.figures(result).items()))
+    if result.side_by_side:
+        say(wording.side_by_side_note(result.side_by_side))
+        show_table(*wording.side_by_side_table(result.side_by_side))
     say(*wording.summary(result), *wording.training_outcome(result, probe))
 
 

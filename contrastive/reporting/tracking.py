@@ -16,7 +16,7 @@ from contrastive.console import say
 from contrastive.hardware import is_main_process
 from contrastive.probing.statistics import Estimate
 from contrastive.probing.tasks.task import ProbeResult
-from contrastive.reporting.wording import figures
+from contrastive.reporting.wording import figures, side_by_side_table
 from contrastive.robustness_eval.metrics import RobustnessResult
 from contrastive.robustness_eval.suites import SEVERITIES
 
@@ -137,6 +137,9 @@ def report_summary(result: RobustnessResult, page: Path | None) -> dict[str, Any
         "test_images": result.test_set.images,
         "summary": _table([_figure(title, value) for title, value in figures(result).items()]),
     }
+    if result.side_by_side:
+        titles, rows = side_by_side_table(result.side_by_side)
+        logged["side_by_side"] = wandb.Table(columns=["Model", *titles[1:]], data=rows)
     if curves := result.accuracy:
         measure = result.test_set.measure
         means = _table([{"perturbation": n, "accuracy": s.mean.value} for n, s in result.perturbations.items()])

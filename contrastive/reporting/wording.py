@@ -10,7 +10,7 @@ from contrastive.data.readers.datasets import ORIGIN
 from contrastive.probing.statistics import Estimate
 from contrastive.probing.tasks import task_measured_by
 from contrastive.robustness_eval.comparison import CLEAN_AS_PERTURBED, Comparison
-from contrastive.robustness_eval.metrics import RobustnessResult, TestSet
+from contrastive.robustness_eval.metrics import ModelSummary, RobustnessResult, TestSet
 
 _FEW_IMAGES = 100
 _KINDS, _OTHER = {"standard": "standard corruption", "adversarial": "attack"}, "further perturbation"
@@ -113,6 +113,29 @@ def figures(result: RobustnessResult) -> dict[str, float | Estimate | None]:
         if scores:
             shown[f"Calibration error, {title}"] = scores.calibration_error
     return shown
+
+
+def side_by_side_table(rows: list[ModelSummary]) -> tuple[list[str], list[list[str]]]:
+    """Its titles and its cells."""
+    cells = [
+        [
+            each.role,
+            f"{each.image_size}",
+            f"{each.megabytes:.1f}",
+            f"{each.milliseconds:.1f}",
+            percent(each.clean),
+            percent(each.corrupted),
+        ]
+        for each in rows
+    ]
+    return ["", "px", "MB", "ms", "Clean", "Corrupted"], cells
+
+
+def side_by_side_note(rows: list[ModelSummary]) -> str:
+    return (
+        f"The same {rows[0].images:,} test images, each under one standard corruption at each severity; "
+        "ms is the latency for one image."
+    )
 
 
 def _sample_differs(result: RobustnessResult) -> bool:

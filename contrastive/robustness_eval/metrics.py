@@ -1,6 +1,6 @@
 """The figures of a robustness report."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
@@ -111,6 +111,26 @@ class StartScores:
 
 
 @dataclass(frozen=True)
+class ModelSummary:
+    """One of several models on the same few images.
+
+    Attributes:
+        megabytes: The size of its weights in float32.
+        milliseconds: Its latency for one image, in torch, on the device and in the precision of the run.
+        corrupted: On one standard corruption at each of the five severities, for each image.
+    """
+
+    role: str
+    name: str
+    image_size: int
+    megabytes: float
+    milliseconds: float
+    images: int
+    clean: Estimate
+    corrupted: Estimate | None
+
+
+@dataclass(frozen=True)
 class RobustnessResult:
     """One report: the terminal, `robustness.json`, the page and W&B all show this. See docs/robustness.md."""
 
@@ -129,6 +149,7 @@ class RobustnessResult:
     shift: CleanScores | None
     perturbations: dict[str, PerturbationScores]
     per_class: dict[str, ClassRobustness]
+    side_by_side: list[ModelSummary] = field(default_factory=list)
 
     @property
     def clean_accuracy(self) -> float:

@@ -4,7 +4,6 @@ import copy
 from typing import Any
 
 import torch
-import xxhash
 from accelerate import Accelerator
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,7 +11,7 @@ from torch.nn import functional as F
 from contrastive.data.input_spec import InputSpec, join_channels
 from contrastive.errors import UserError
 from contrastive.models.classifier import Classifier
-from contrastive.probing.features import frozen_copy
+from contrastive.probing.features import frozen_copy, weights_digest
 from contrastive.probing.tasks import task_of
 from contrastive.probing.tasks.task import Task
 from contrastive.run import Provenance, StoredClassifier
@@ -31,11 +30,7 @@ class ModelUnderTest:
         self.input = module.input if isinstance(module, Classifier) else InputSpec(image_size=size)
         self.encoder = module.encoder.architecture.backbone if isinstance(module, Classifier) else None
         self.provenance = module.provenance if isinstance(module, StoredClassifier) else Provenance()
-        weights = xxhash.xxh64()
-        for value in module.state_dict().values():
-            if isinstance(value, Tensor):
-                weights.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-        self.digest = weights.hexdigest()
+        self.digest = weights_digest(module)
         self.module: Any = frozen_copy(module, accelerator.device)
         self.extra_channels: Tensor | None = None
 

@@ -15,7 +15,7 @@ from contrastive.probing.features import in_batches, inference_batch
 from contrastive.probing.tasks import task_type
 from contrastive.probing.tasks.task import Scores
 from contrastive.robustness_eval.model import ModelUnderTest
-from contrastive.robustness_eval.suites import SEVERITIES, Suite
+from contrastive.robustness_eval.suites import MIXED, SEVERITIES, Suite
 
 _WHOLE = "whole_"
 _BATCH_PIXELS = 2**23
@@ -87,7 +87,7 @@ def predict_suite(models: Sequence[ModelUnderTest], suite: Suite) -> list[Predic
     """
     versions = [(name, severity) for name in suite.perturbations for severity in SEVERITIES]
     count, accelerator = len(suite.indices), models[0].accelerator
-    standard = [name for name in suite.perturbations if name in GROUPS["standard"]]
+    standard = [name for name in suite.perturbations if name in (*GROUPS["standard"], MIXED)]
     names = [list(suite.perturbations), *[standard] * (len(models) - 1)]
 
     def predict(positions: np.ndarray) -> list[list[np.ndarray]]:

@@ -20,6 +20,8 @@ from contrastive.robustness_eval import attacks
 from contrastive.robustness_eval.model import ModelUnderTest
 
 SEVERITIES = (1, 2, 3, 4, 5)
+MIXED = "mixed"
+"""A different standard corruption for each image."""
 MODEL_DEPENDENT = (ATTENDED, *attacks.STEPS)
 RESEMBLING = {
     "noise": ("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "low_light"),

@@ -22,15 +22,15 @@ class Length:
     steps: int | None = None
     seconds: float | None = None
 
-    def progress(self, step: int, seconds: float, compile_seconds: float = 0) -> float:
+    def progress(self, step: int, seconds: float, setup_seconds: float = 0) -> float:
         """The share that is done after `step` steps and `seconds` of training.
 
-        Training has the time that compiling leaves, but at least half of the length.
+        Training has the time that compiling and a teacher's pass leave, but at least half of the length.
         """
         if self.steps:
             return min(1, step / self.steps)
         assert self.seconds
-        return min(1, seconds / max(self.seconds - compile_seconds, self.seconds / 2))
+        return min(1, seconds / max(self.seconds - setup_seconds, self.seconds / 2))
 
 
 class Clock:

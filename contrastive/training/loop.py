@@ -62,7 +62,7 @@ class Trainer:
         # Prepared optimisers would each update the loss scale, so that the second unscales by the wrong one.
         self.model, self.optimizers = accelerator.prepare(method), build_optimizers(method, config)
         self.step = 0
-        self.seconds = self.compile_seconds = 0.0
+        self.seconds, self.setup_seconds = 0.0, method.setup_seconds
         self.losses = torch.zeros(2, device=accelerator.device)  # Their sum and number since the last row.
 
     def state(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class Trainer:
         return {
             "step": self.step,
             "seconds": self.seconds,
-            "compile_seconds": self.compile_seconds,
+            "compile_seconds": self.setup_seconds,
             "losses": self.losses,
             "objective": self.method.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
@@ -80,7 +80,7 @@ class Trainer:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.step, self.seconds = state["step"], state["seconds"]
-        self.compile_seconds = state.get("compile_seconds", 0.0)
+        self.setup_seconds = state.get("compile_seconds", 0.0)
         self.losses.copy_(state["losses"])
         self.method.load_state_dict(state["objective"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
@@ -89,7 +89,7 @@ class Trainer:
             self.accelerator.scaler.load_state_dict(state["scaler"])
 
     def progress(self, length: Length) -> float:
-        return length.progress(self.step, self.seconds, self.compile_seconds)
+        return length.progress(self.step, self.seconds, self.setup_seconds)
 
     def compile(self, batches: Batches) -> float:
         """Compile every kind of step now, so that none stalls the schedule. Return the seconds; nothing is learnt."""
@@ -102,7 +102,7 @@ class Trainer:
                 self.method.zero_grad()
         self.method.load_state_dict(before)
         seconds, _ = clock.read()
-        self.compile_seconds += seconds
+        self.setup_seconds += seconds
         return seconds
 
     def run(self, batches: Batches, length: Length, hooks: Hooks) -> None:

@@ -69,7 +69,7 @@ def test_the_schedule_spans_the_time_that_compiling_leaves(labelled, tmp_path, r
     monkeypatch.setattr(Trainer, "take_step", step_of_one_second)
     run_cli(*words("pretrain", labelled, tmp_path, "--minutes", 0.1, "--compile"))
     assert seen == [0, 0.25, 0.5, 0.75]
-    assert Length(seconds=60).progress(0, 15, compile_seconds=100) == 0.5
+    assert Length(seconds=60).progress(0, 15, setup_seconds=100) == 0.5
 
 
 def test_a_later_run_is_compiled_like_the_first(graphs, labelled, tmp_path, run_cli):

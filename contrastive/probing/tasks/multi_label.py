@@ -56,6 +56,7 @@ class MultiLabelResult(ProbeResult):
     validation_mean_average_precision: float | None
     starting_mean_average_precision: float | None = None
     untrained_mean_average_precision: float | None = None
+    teacher_mean_average_precision: float | None = None
     per_class_mean: Rates
     overall: Rates
     head: HeadKind
@@ -67,6 +68,7 @@ class MultiLabelResult(ProbeResult):
             "mAP": Estimate(self.mean_average_precision, *self.mean_average_precision_interval),
             "mAP with duplicates": self.mean_average_precision_with_copies,
             "mAP of the starting weights": self.starting_mean_average_precision,
+            "mAP of the teacher": self.teacher_mean_average_precision,
             **{f"{kind} {name}": getattr(rates, name.lower()) for kind, rates in means.items() for name in names},
         }
 
@@ -120,6 +122,9 @@ class MultiLabel(Task):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
+
+    def soft_targets(self, targets: Tensor) -> Tensor:
+        return targets.float()
 
     def decide(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = self.probabilities(logits)

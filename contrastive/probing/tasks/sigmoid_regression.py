@@ -19,10 +19,10 @@ def fit_sigmoid(rows: Rows, head: Head, seed: int) -> Fit:
     features, targets = rows.features[:, :width], rows.targets
     held, truth = features[rows.validation & clean].float(), targets[rows.validation & clean].cpu()
 
-    def fitted(chosen: Tensor, penalty: float) -> tuple[nn.Linear, nn.Module]:
+    def fitted(chosen: Tensor, penalty: float, final: bool = False) -> tuple[nn.Linear, nn.Module]:
         with seeded(seed):
             network = head.build(width, targets[rows.train & clean].cpu()).to(features.device)
-            return _train(network, features[chosen], targets[chosen], penalty), network
+            return _train(network, features[chosen], rows.fitted_targets(final)[chosen], penalty), network
 
     def trial(penalty: float) -> tuple[float, Tensor]:
         logits = fitted(rows.train & ~rows.validation, penalty)[0](held).cpu()
@@ -31,8 +31,9 @@ def fit_sigmoid(rows: Rows, head: Head, seed: int) -> Fit:
     penalty, logits = _WITHOUT_VALIDATION, torch.zeros(truth.shape)
     if scorable(truth.numpy()).any():
         _, penalty, logits = search_penalty([each for each in PENALTIES if each >= _LEAST_PENALTY], trial)
-    layer, network = fitted(rows.train, penalty)
-    return platt_scaled(layer.cpu(), logits, truth)._replace(penalty=penalty, network=network.cpu())
+    layer, network = fitted(rows.train, penalty, final=True)
+    fit = platt_scaled(layer.cpu(), logits, truth)
+    return fit._replace(penalty=penalty, network=network.cpu(), held_out_score=fit.validation_score)
 
 
 def platt_scaled(layer: nn.Linear, logits: Tensor, targets: Tensor) -> Fit:
@@ -58,7 +59,7 @@ def _train(network: nn.Module, features: Tensor, targets: Tensor, penalty: float
     deviation, mean = torch.std_mean(values, dim=0, correction=0)
     # Halfway to standardising, since a rarely active feature is not as trustworthy as a busy one.
     scale = ((deviation + 0.01 * deviation.mean()) * deviation.mean()).sqrt() + 1e-8
-    values, present, known = values.sub_(mean).div_(scale), (targets == 1).float(), (targets >= 0).float()
+    values, present, known = values.sub_(mean).div_(scale), targets.clamp(min=0).float(), (targets >= 0).float()
     bias, unit = nn.Parameter(present.mean(dim=0).logit(1e-3)), len(mean) ** -0.5
     groups: list[dict] = [{"params": network.parameters(), "lr": network.rate}, {"params": [bias], "lr": 0.1}]
     optimizer = torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True)

@@ -51,6 +51,7 @@ class SingleLabelResult(ProbeResult):
     validation_accuracy: float | None
     starting_accuracy: float | None = None
     untrained_accuracy: float | None = None
+    teacher_accuracy: float | None = None
     macro_accuracy: float
     top5_accuracy: float
     knn_accuracy: float
@@ -64,6 +65,7 @@ class SingleLabelResult(ProbeResult):
             "Accuracy": Estimate(self.accuracy, *self.accuracy_interval),
             "The same with duplicates": self.accuracy_with_copies,
             "Probe on the starting weights": self.starting_accuracy,
+            "Probe on the teacher": self.teacher_accuracy,
             "Macro accuracy": self.macro_accuracy,
             "Top-5 accuracy": self.top5_accuracy if len(self.classes) > 5 else None,
             "kNN accuracy": self.knn_accuracy,
@@ -120,6 +122,9 @@ class SingleLabel(Task):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)
+
+    def soft_targets(self, targets: Tensor) -> Tensor:
+        return F.one_hot(targets, len(self.classes)).float()
 
     def decide(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         confidence, answers = self.probabilities(logits).max(dim=1)

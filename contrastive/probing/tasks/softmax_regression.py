@@ -81,14 +81,15 @@ def fit_softmax(rows: Rows, classes: int) -> Fit:
     model, penalty, scored = models[width], searches[width][1], rows.validation[: rows.clean].nonzero()[:, 0]
     logits, truth = model.head(width)(features[scored, :width].float()), labels[scored]
     validated = (logits.argmax(dim=1) == truth).sum().item() / len(truth) if len(truth) else None
-    model.fit(model.standardised(features[train, :width]), labels[train], penalty)
+    model.fit(model.standardised(features[train, :width]), rows.fitted_targets(final=True)[train], penalty)
     head = model.head(features.shape[1])
     if rows.folds is not None:
         if len(truth) < _CALIBRATION_ROWS and train.sum() <= _SEARCH_ROWS:
             fitted, clean = features[train, :width], int(train[: rows.clean].sum())
             logits, truth = _out_of_fold(fitted, labels[train], classes, rows.folds[train], penalty, clean)
         scale_temperature(head, logits, truth)
-    return Fit(head.cpu(), penalty, width, validated)
+    held_out = (logits.argmax(dim=1) == truth).float().mean().item() if len(truth) else None
+    return Fit(head.cpu(), penalty, width, validated, held_out_score=held_out)
 
 
 def _out_of_fold(
@@ -117,13 +118,13 @@ def _search(model: LogisticRegression, rows: Rows) -> tuple[float, float]:
     """
     if not rows.validation.any():
         return float("inf"), _WITHOUT_VALIDATION
-    every = (rows.train & ~rows.validation).nonzero()[:, 0]
+    every, targets = (rows.train & ~rows.validation).nonzero()[:, 0], rows.fitted_targets(final=False)
     chosen = every[_spread(len(every), _SEARCH_ROWS)]
     fitted, held = model.standardised(rows.features[chosen]), model.standardised(rows.features[rows.validation])
 
     def trial(penalty: float) -> tuple[float, tuple[Tensor, Tensor]]:
-        model.fit(fitted, rows.targets[chosen], penalty)
-        loss = F.cross_entropy(F.linear(held, model.weight, model.bias), rows.targets[rows.validation])
+        model.fit(fitted, targets[chosen], penalty)
+        loss = F.cross_entropy(F.linear(held, model.weight, model.bias), targets[rows.validation])
         return loss.item(), (model.weight, model.bias)
 
     penalties = [each for each in PENALTIES if each <= max(0.01, 1000 / len(fitted))]

@@ -51,6 +51,8 @@ class ProbeResult(ABC):
     starting_weights: str | None = None
     gain_over_start: Estimate | None = None
     kept_start: bool = False
+    teacher: str | None = None
+    pseudo_labelled_images: int = 0
 
     @abstractmethod
     def headline(self) -> tuple[str, dict[str, float | Estimate | None]]:
@@ -105,6 +107,9 @@ class Task(Protocol):
         """The direction (N, D) in which a head's weights (classes, D) favour each image's targets."""
 
     def probabilities(self, logits: Tensor) -> Tensor: ...
+
+    def soft_targets(self, targets: Tensor) -> Tensor:
+        """Targets as probabilities (N, classes), with -1 where one is not known."""
 
     def decide(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The probabilities and the answers, both shaped as targets are."""
