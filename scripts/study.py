@@ -3,7 +3,17 @@
 import argparse
 from importlib import import_module
 
-STUDIES = ("erasure", "ablation", "supervised", "heads", "maps", "classical", "near_copies", "calibration")
+STUDIES = (
+    "erasure",
+    "ablation",
+    "distillation",
+    "supervised",
+    "heads",
+    "maps",
+    "classical",
+    "near_copies",
+    "calibration",
+)
 
 
 def main() -> None:

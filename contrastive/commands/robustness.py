@@ -14,7 +14,7 @@ from contrastive.data.decode import native_size
 from contrastive.data.images import ImageSet, load_images
 from contrastive.data.readers.rgbd import with_extra_channels
 from contrastive.errors import UserError
-from contrastive.pipeline.inputs import find_source, load_for
+from contrastive.pipeline.inputs import find_source, load_for, with_data_of
 from contrastive.pipeline.report import write_report
 from contrastive.pipeline.test_sets import select_test_sets
 from contrastive.probing.tasks import task_of
@@ -44,7 +44,7 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
     accelerator = hardware.start(config.hardware if model is None else config.hardware.exact())
     run = Run(config.model) if config.model else None
     name, module = (run.name, run.classifier()) if run else (type(model).__name__, model)
-    config = _with_data_of(run, config) if run and config.data is None else config
+    config = with_data_of(run, config) if run and config.data is None else config
     source, tracker = find_source(config), Tracker(config.wandb)
     size = getattr(module, "image_size", None) or config.image_size or native_size(source)
     tested = ModelUnderTest(name, module, accelerator, task_of(module, source.classes), size)
@@ -56,15 +56,9 @@ def robustness(config: RobustnessConfig, model: nn.Module | None = None) -> Robu
         return write_report(config, sets, {"model": tested}, run, place.report, tracker)
 
 
-def _with_data_of(run: Run, config: RobustnessConfig) -> RobustnessConfig:
-    with run.stored_config(latest=True) as stored:
-        task = stored["task"] if config.task == "auto" else config.task
-        return replace(config, data=stored["data"], labels=stored["labels"], task=task)
-
-
 def _training_images(config: RobustnessConfig, model: StoredClassifier) -> ImageSet | None:
     try:
-        source = find_source(_with_data_of(Run(model.folder), replace(config, task="auto")))
+        source = find_source(with_data_of(Run(model.folder), replace(config, task="auto")))
         return load_images(with_extra_channels(source, model.input), model.image_size, model.input.scaling)
     except (UserError, OSError) as error:
         say(f"Only exact duplicates of training images can be left out, since {error}")

@@ -1,4 +1,4 @@
-"""Settings that most commands fraction: the hardware, W&B, and the images with their labels and splits."""
+"""Settings that most commands share: the hardware, W&B, and the images with their labels and splits."""
 
 from collections.abc import Mapping
 from dataclasses import field, replace

@@ -4,14 +4,12 @@ import json
 import logging
 import warnings
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 
-from contrastive.errors import UserError
 from contrastive.models.classifier import Classifier
 from contrastive.models.conv_encoder import SMALL
 from contrastive.models.encoder import Encoder, NetworkEncoder
@@ -19,10 +17,9 @@ from contrastive.models.encoder import Encoder, NetworkEncoder
 
 def to_onnx(model: Classifier | Encoder) -> tuple[bytes, list[str]]:
     """The file's content, and lines on its use and on how far onnxruntime's outputs lie from the model's."""
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise UserError("exporting to ONNX needs the extra robust-contrastive[onnx]")
     import onnx
-    import onnxruntime
+
+    from contrastive.models.onnx_runtime import OnnxModel
 
     shape = (model.channels, model.image_size, model.image_size)
     classifies = isinstance(model, Classifier)
@@ -48,12 +45,14 @@ def to_onnx(model: Classifier | Encoder) -> tuple[bytes, list[str]]:
     content = proto.SerializeToString()
 
     images = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     with torch.no_grad():
-        gap = torch.tensor(session.run(None, {"images": images.numpy()})[0]) - model(images)
+        gap = OnnxModel(content)(images) - model(images)
     output = "logits, for the classes in the metadata" if classifies else "features, as the run has no classifier"
     usage = f"Input: images, float32 RGB in [0, 1], (batch, {', '.join(map(str, shape))}). Output: {output}"
-    return content, [usage, f"On a trial batch, onnxruntime differs from torch by {gap.abs().max():.1e} at most"]
+    return content, [
+        usage,
+        f"On a trial batch, onnxruntime in float32 differs from torch by {gap.abs().max():.1e} at most",
+    ]
 
 
 def to_safetensors(encoder: NetworkEncoder, out: Path) -> tuple[bytes, list[str]]:

@@ -29,6 +29,13 @@ def find_source(config: DataConfig) -> Source:
     return find_images(config.data, config.labels, config.task)
 
 
+def with_data_of[C: DataConfig](run: Run, config: C) -> C:
+    """The settings with the data that the run's classifier was fitted on."""
+    with run.stored_config(latest=True) as stored:
+        task = stored["task"] if config.task == "auto" else config.task
+        return replace(config, data=stored["data"], labels=stored["labels"], task=task)
+
+
 def encoder_for(
     weights: EncoderSource, source: Source, device: torch.device, size: int | None, seed: int = 0
 ) -> tuple[Encoder, Source]:
