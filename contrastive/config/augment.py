@@ -71,6 +71,8 @@ class NoiseConfig:
     """Fraction of training before noise starts. Default: 0.75, or 0 from hub weights."""
     std: ShareBounds | None = None
     """Bounds of its standard deviation, where white is 1. Default: 0 to 0.1, or to 0.2 from hub weights."""
+    grain: Annotated[float, Field(ge=1)] | None = None
+    """Side of its cells in pixels. Default: 1; with a teacher, the factor by which the images are enlarged."""
 
 
 @settings

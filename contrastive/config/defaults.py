@@ -17,8 +17,8 @@ _DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 5e-4}
 _HUB_RATE = 0.05
 _SUPERVISED_MUON_RATE = 0.03
 _FEW_IMAGES = 1000
-_STUDENT = "timm:mobilenetv3_large_100.ra_in1k"
-_TEACHER_TIME, _MOST_CROPS = 0.45, 8
+STUDENT = "timm:mobilenetv3_large_100.ra_in1k"
+_TEACHER_TIME, _MOST_CROPS = 0.35, 8
 
 
 def resolve_data[C: DataConfig](config: C, origin: str) -> C:
@@ -31,14 +31,9 @@ def default_encoder(device: torch.device) -> str:
     return "small" if device.type == "cpu" else "resnet18"
 
 
-def default_student(native: int, device: torch.device) -> str:
-    """Networks for 224 px photographs discard too much of a tiny image in their first layers."""
-    return _STUDENT if native > 64 else default_encoder(device)
-
-
-def student_size(native: int, device: torch.device, usual: int) -> int:
+def student_size(device: torch.device, usual: int) -> int:
     """A pretrained student's image size, given its `usual` one for training."""
-    return min(usual, max(64, 32 * round(native / 32)), 160 if device.type == "cpu" else 224)
+    return min(usual, 160 if device.type == "cpu" else 224)
 
 
 def default_image_size(native: int, device: torch.device, trained: int | None = None, trains_hub: bool = False) -> int:
@@ -103,19 +98,19 @@ def resolve_distill(config: PretrainConfig, count: int, image_size: int, images_
         images, crops = max(_FEW_IMAGES // 4, int(affordable)), int(0.6 * affordable / count)
     else:
         images, crops = count, int((config.epochs or 0) / 8)
-    filled = _filled(config.distill, images=images, crops=min(max(crops, 1), _MOST_CROPS))
+    filled = _filled(config.distill, images=images, crops=min(max(crops, 1), _MOST_CROPS), pseudo_labels=True)
     return replace(filled, images=min(filled.images, count), image_size=image_size)
 
 
-def _for_student(config: PretrainConfig, from_hub: bool) -> PretrainConfig:
+def resolve_student(config: PretrainConfig, size: int, native: int, from_hub: bool) -> PretrainConfig:
     """A teacher's targets are good from the first step, so the student can learn fast, from disturbed views at once."""
-    augment, optimizer = config.augment, config.optimizer
-    crop, noise = _filled(augment.crop, area=(0.4, 1.0)), _filled(augment.noise, after=0.0)
+    augment, grain = config.augment, round(max(1, size / native), 1)
+    noise = _filled(augment.noise, after=0.0, grain=grain, std=(0.0, 0.2 if grain == 1 else 0.12))
+    augment = replace(augment, crop=_filled(augment.crop, area=(0.4, 1.0)), noise=noise)
+    config = replace(config, augment=_filled(augment, view_scale=0.8 if size > 128 else 0.75))
     if from_hub:
-        optimizer = _filled(optimizer, encoder_rate=0.4, frozen_norms=False)
-    return replace(
-        config, augment=replace(_filled(augment, view_scale=0.8), crop=crop, noise=noise), optimizer=optimizer
-    )
+        config = replace(config, optimizer=_filled(config.optimizer, encoder_rate=0.2, frozen_norms=False))
+    return config
 
 
 def resolve_training[C: TrainingConfig](
@@ -127,10 +122,9 @@ def resolve_training[C: TrainingConfig](
         raise UserError(f"training needs at least {2 * processes} training images, but {config.data} has {count}")
     if config.batch_size and (config.batch_size % processes or config.batch_size < 2 * processes):
         raise UserError(f"batch_size {config.batch_size} does not give {processes} processes equal shares of 2 or more")
-    usual = (64 if from_hub else 128) if device.type == "cpu" else (512 if image_size <= 32 else 256)
+    on_cpu = (32 if getattr(config, "teacher", None) else 64) if from_hub else 128
+    usual = on_cpu if device.type == "cpu" else (512 if image_size <= 32 else 256)
     config = resolve_length(config, count)
-    if isinstance(config, PretrainConfig) and config.teacher:
-        config = _for_student(config, from_hub)  # type: ignore[assignment]
     return replace(
         _filled(config, compile=device.type == "cuda" and (config.minutes or 3) >= 3),
         image_size=image_size,

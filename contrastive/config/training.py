@@ -72,11 +72,11 @@ class DistillConfig:
     image_size: ImageSize | None = None
     """Side in pixels at which the teacher sees the images. Default: as for `probe`."""
     images: Annotated[int, Field(ge=2)] | None = None
-    """Training images that the teacher sees, and so the student. Default: as many as fit in under half of the time."""
+    """Training images that the teacher sees, and so the student. Default: as many as fit in a third of the time."""
     crops: Annotated[int, Field(ge=1, le=64)] | None = None
     """Targets for each image: the whole image, then random crops. Default: up to 8, if the time allows."""
     pseudo_labels: bool | None = None
-    """Fit the probe on the teacher's predictions for unlabelled images too. Default: unless it is clearly worse."""
+    """Fit the probe on the teacher's predictions for unlabelled images too. Default: yes."""
 
 
 @settings
@@ -86,7 +86,7 @@ class TrainingConfig(SplitConfig):
     """The run folder. Default: a new one under runs/."""
     encoder: UserPath | None = None
     """An architecture (small, resnet18, any timm CNN or ViT), timm:NAME for hub weights, or a run to continue from.
-    Default: small on a CPU, resnet18 on a GPU; with a teacher, a pretrained MobileNet for images over 64 px."""
+    Default: small on a CPU, resnet18 on a GPU; with a teacher, a pretrained MobileNetV3."""
     epochs: PositiveInt | PositiveFloat | None = None
     """Number of epochs."""
     minutes: PositiveFloat | None = None

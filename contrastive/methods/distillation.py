@@ -9,20 +9,18 @@ from contrastive.methods.method import Method, TrainingBatch
 from contrastive.models.encoder import NetworkEncoder
 from contrastive.probing.teacher_cache import TeacherOutputs
 
-_HIDDEN = 768
-
 
 class DistillationMethod(Method):
-    """The cosine distance between the teacher's centred features and the student's, after an MLP that is discarded.
+    """The cosine distance between the teacher's centred features and the student's, after a linear head.
 
     The student's view lies inside a crop that the teacher saw, and the teacher's attention guides its erasure.
     """
 
     def __init__(self, encoder: NetworkEncoder, augment: AugmentConfig, teacher: TeacherOutputs) -> None:
         """`teacher` has a row for each training image, and is on the training device."""
-        width = teacher.features.shape[-1]
-        hidden = nn.Linear(encoder.map_width, _HIDDEN, bias=False), nn.BatchNorm1d(_HIDDEN), nn.ReLU(inplace=True)
-        super().__init__(encoder, nn.Sequential(*hidden, nn.Linear(_HIDDEN, width)), augment)
+        projection = nn.Linear(encoder.map_width, teacher.features.shape[-1])
+        nn.init.normal_(projection.weight, std=0.01)  # It soon fits, so its early gradients do little damage.
+        super().__init__(encoder, nn.Sequential(nn.BatchNorm1d(encoder.map_width), projection), augment)
         self.view_sizes = self.view_sizes[:1]
         self.teacher = teacher  # As buffers, they would be broadcast to all processes at every step.
         self.centre = teacher.features.mean(dim=(0, 1), dtype=torch.float32)

@@ -102,13 +102,13 @@ class Method(nn.Module):
 def training_views(config: AugmentConfig) -> TwinViews:
     assert config.noise.std
     crop, color = RandomCrop(**asdict(config.crop)), ColorLoss(**asdict(config.color))
-    noise = GaussianNoise(config.noise.p, config.noise.std)
+    noise = GaussianNoise(config.noise.p, config.noise.std, config.noise.grain or 1)
     return without_range_checks(TwinViews(crop, color, config.erasure.module(), noise))
 
 
 def probe_views(config: AugmentConfig) -> nn.Module:
     """Makes views of whole images to fit a probe on. They are few, so erasure and noise are twice as likely."""
     views = training_views(config)
-    noise = GaussianNoise(min(1, 2 * config.noise.p), views.noise.std)
+    noise = GaussianNoise(min(1, 2 * config.noise.p), views.noise.std, views.noise.grain)
     erasure = RandomErasing(min(1, 2 * config.erasure.p), config.erasure.area)
     return without_range_checks(nn.Sequential(RandomHorizontalFlip(p=config.crop.flip), views.color, erasure, noise))

@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import huggingface_hub as hub
 import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from contrastive.errors import UserError
+
+_LONGEST_WAIT = 86_400
+"""Seconds. The hub's client overflows on the very long timeouts that users set to mean none."""
 
 
 class TimmBackbone(nn.Module):
@@ -59,9 +63,21 @@ def create_network(name: str, download: bool, **options: Any) -> Any:
     """timm's network without its classifier."""
     check_name(name)
     try:
+        if download:
+            _reach_hub(name)
         return timm.create_model(name, pretrained=download, num_classes=0, **options)
     except Exception as error:  # The hub's client raises errors of several libraries.
-        raise UserError(f"could not load {name} from timm: {' '.join(str(error).split())}") from error
+        raise UserError(
+            f"could not {'download' if download else 'build'} {name}: {' '.join(str(error).split())}"
+        ) from error
+
+
+def _reach_hub(name: str) -> None:
+    """Fail at once if the weights are neither here nor within reach. The download would retry for a minute."""
+    hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
+    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+    if repository and not hub.try_to_load_from_cache(repository, "model.safetensors"):
+        hub.file_exists(repository, "config.json")
 
 
 def is_transformer(name: str) -> bool:

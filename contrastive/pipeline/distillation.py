@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from contrastive.config.training import PretrainConfig
 from contrastive.console import say
@@ -15,13 +16,14 @@ from contrastive.methods.distillation import DistillationMethod
 from contrastive.methods.method import Method, probe_views
 from contrastive.pipeline.job import TrainingJob
 from contrastive.pipeline.teacher import TeacherPlan
-from contrastive.probing.fitting import Fit
+from contrastive.probing.fitting import Fit, PseudoLabels
 from contrastive.probing.probe import Probe
 from contrastive.probing.teacher_cache import Teacher, TeacherOutputs
 from contrastive.reporting.wording import counted
 
 _COMPARED_LABELS, _MOST_LABELS, _MOST_PSEUDO_LABELS = 500, 10_000, 20_000
-_CLEARLY_WORSE = 0.05
+_SCORE_SCALE = 0.05
+"""A probe whose held-out score is this much higher weighs e times as much."""
 
 
 def distillation_method(job: TrainingJob[PretrainConfig], plan: TeacherPlan) -> Method:
@@ -54,17 +56,21 @@ def teacher_probe(job: TrainingJob, teacher: Teacher) -> Probe:
 
 
 def with_pseudo_labels(job: TrainingJob, student: Probe, own: Fit, teacher: Probe, taught: Fit) -> tuple[Fit, int]:
-    """The student's probe again, with the teacher's predictions for unlabelled images; and how many of those."""
+    """The student's probe again, with pseudo-labels for unlabelled images; and the number of those.
+
+    The teacher's probe and the student's own make different mistakes, so the pseudo-labels are a weighted mean of both.
+    """
     config, unlabelled = job.config, job.indices[job.images.labels[job.indices] == NO_LABEL]
-    wanted = config.distill.pseudo_labels
-    if wanted is None and len(unlabelled):
-        wanted = (taught.held_out_score or 0) >= (own.held_out_score or 0) - _CLEARLY_WORSE
-        say(*([] if wanted else ["The student's probe is better than the teacher's, so it gets no pseudo-labels"]))
-    if not (wanted and len(unlabelled)):
+    if not (config.distill.pseudo_labels and len(unlabelled)):
         return own, 0
     chosen = stratified_sample(job.images, unlabelled, _MOST_PSEUDO_LABELS)
+    features = student.features_of(chosen)
+    weight = torch.tensor(((own.held_out_score or 0) - (taught.held_out_score or 0)) / _SCORE_SCALE).sigmoid()
+    theirs = teacher.propagated_logits(taught, teacher.features_of(chosen), config.seed)
+    logits = theirs.lerp(student.propagated_logits(own, features, config.seed), weight)
+    labels = PseudoLabels(chosen, features, torch.stack([job.task.probabilities(each) for each in logits]))
     augment = None if job.probe_views == 0 else probe_views(config.augment)
-    return student.fit_with(teacher.pseudo_labels(taught, chosen, config.seed), augment, config.seed), len(chosen)
+    return student.fit_with(labels, augment, config.seed), len(chosen)
 
 
 def _warn_if_no_better(job: TrainingJob, teacher: Teacher) -> None:

@@ -51,16 +51,17 @@ def prepare[C: TrainingConfig](config: C) -> TrainingJob[C]:
     elif isinstance(config, PretrainConfig) and will_report:
         head, views = _checked_head(images, splits, config.head or "linear"), config.probe_views
     indices = resume.training_images(config, images, splits, supervised)
+    size, from_hub = encoder.image_size, encoder.architecture.from_hub
     located, plan = defaults.resolve_data(config, source.origin), None
     if teacher_weights and teacher and isinstance(located, PretrainConfig):
         plan = TeacherPlan(teacher_weights, Teacher(teacher, images, accelerator))
-        located, indices = plan_distillation(located, plan, splits)  # type: ignore[assignment]
+        for_student = defaults.resolve_student(located, size, native, from_hub)
+        located, indices = plan_distillation(for_student, plan, splits)  # type: ignore[assignment]
     targets = task.targets(images, indices) if supervised else None
     seen = seen.after_training(images, splits, indices, supervised)
     at_end = seen.after_fitting(images, splits)
     test_sets = select_test_sets(config.report, images, task, encoder.input, at_end, images) if will_report else None
 
-    size, from_hub = encoder.image_size, encoder.architecture.from_hub
     resolved = defaults.resolve_training(located, len(indices), size, from_hub, accelerator)
     compiles = bool(resolved.compile) and _can_compile(accelerator, required=bool(config.compile))
     run = choose_run(config.out, source.name)
@@ -95,10 +96,10 @@ def prepare_probe(config: ProbeConfig) -> Job[ProbeConfig]:
 def _starting_point(
     config: TrainingConfig, native: int, device: torch.device, is_student: bool
 ) -> tuple[EncoderSource, NetworkEncoder]:
-    default = defaults.default_student(native, device) if is_student else defaults.default_encoder(device)
+    default = defaults.STUDENT if is_student else defaults.default_encoder(device)
     weights = EncoderSource(config.encoder or default)
     size = weights.default_size(native, device, to_train=True)
-    size = defaults.student_size(native, device, size) if is_student and weights.from_hub else size
+    size = defaults.student_size(device, size) if is_student and weights.from_hub else size
     encoder = weights.load(config.image_size or size, config.seed, config.model.attention, config.model.pooling)
     if not isinstance(encoder, NetworkEncoder):
         kind = encoder.architecture.backbone

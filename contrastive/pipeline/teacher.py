@@ -10,7 +10,7 @@ import torch
 from contrastive.config import defaults
 from contrastive.config.training import PretrainConfig, TrainingConfig
 from contrastive.data.input_spec import COLOR_CHANNELS
-from contrastive.data.splits import Splits, stratified_sample
+from contrastive.data.splits import Splits
 from contrastive.errors import UserError
 from contrastive.loading import EncoderSource
 from contrastive.models.encoder import Encoder
@@ -46,7 +46,7 @@ def plan_distillation(config: PretrainConfig, plan: TeacherPlan, splits: Splits)
         config = replace(config, distill=replace(config.distill, **kept))
     speed = teacher.images_per_second() if config.minutes else 0
     distill = defaults.resolve_distill(config, max(count, 2), images.size, speed)
-    labelled = np.intersect1d(splits.pretrain, splits.train)
-    chosen = stratified_sample(images, labelled, distill.images or 0)
-    others = stratified_sample(images, np.setdiff1d(splits.pretrain, labelled), (distill.images or 0) - len(chosen))
-    return replace(config, teacher=Path(plan.weights.name), distill=distill), np.union1d(chosen, others)
+    # A larger choice holds a smaller one, so a second run finds the first one's outputs in the cache.
+    order = np.lexsort((images.content_hashes[splits.pretrain], ~np.isin(splits.pretrain, splits.train)))
+    chosen = np.sort(splits.pretrain[order[: distill.images]])
+    return replace(config, teacher=Path(plan.weights.name), distill=distill), chosen

@@ -36,12 +36,13 @@ class Rows(NamedTuple):
 
 
 class PseudoLabels(NamedTuple):
-    """A teacher's probabilities (2, n, classes) for unlabelled images.
+    """Unlabelled images, with their features and predicted probabilities (2, n, classes).
 
-    The first are from a probe that was fitted on no validation image, so that validation stays honest.
+    The first are from probes that were fitted on no validation image, so that validation stays honest.
     """
 
     indices: np.ndarray
+    features: Tensor
     probabilities: Tensor
 
 

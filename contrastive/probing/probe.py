@@ -16,6 +16,7 @@ from contrastive.models.encoder import Encoder
 from contrastive.probing.features import extract_features
 from contrastive.probing.fitting import Fit, Head, PseudoLabels, Rows
 from contrastive.probing.knn import knn_accuracy
+from contrastive.probing.propagation import propagate
 from contrastive.probing.statistics import interval
 from contrastive.probing.tasks.task import ProbeResult, Task
 
@@ -48,7 +49,7 @@ class Probe:
         )
         tested = splits.test if self.with_duplicates is None else self.with_duplicates
         self.indices = np.unique(np.concatenate([self.known, splits.validation, tested]))
-        self.features = (self.cached or self._encode)(self.indices)
+        self.features = self.features_of(self.indices)
         self.clean = len(self.indices)
 
     def add_views(self, augment: nn.Module, count: int | None = None) -> None:
@@ -70,7 +71,7 @@ class Probe:
         A tenth of the latter join the validation images in choosing the penalty. Their calibration carries over.
         """
         indices, (train, validation) = pseudo_labels.indices, self._masks(self.splits.train, self.splits.validation)
-        features = [self._encode(indices), *([self._encode(indices, augment)] if augment else [])]
+        features = [pseudo_labels.features, *([self._encode(indices, augment)] if augment else [])]
         held_out = torch.as_tensor(folds(self.images, indices, 10) == 0).repeat(len(features))
         targets = torch.as_tensor(self.task.targets(self.images, self.indices))
         soft = [self.task.soft_targets(targets).expand(2, -1, -1), *[pseudo_labels.probabilities] * len(features)]
@@ -85,12 +86,16 @@ class Probe:
         )
         return self._fit_rows(rows, seed)
 
-    def pseudo_labels(self, fit: Fit, indices: np.ndarray, seed: int = 0) -> PseudoLabels:
-        """What this probe's `fit` predicts for some unlabelled images."""
+    def features_of(self, indices: np.ndarray) -> Tensor:
+        return (self.cached or self._encode)(indices)
+
+    def propagated_logits(self, fit: Fit, features: Tensor, seed: int = 0) -> Tensor:
+        """Logits (2, n, classes) for unlabelled images' features: of a fit with no validation image, and of `fit`."""
         train, validation = np.setdiff1d(self.splits.train, self.splits.validation), self.splits.validation
         layers = self._fit(train, validation, self.widths, seed, self._folds()).layer, fit.layer
-        features = (self.cached or self._encode)(indices).float()
-        return PseudoLabels(indices, torch.stack([self.task.probabilities(layer(features)) for layer in layers]))
+        logits = torch.cat([layer(features.float()) for layer in layers], dim=1).detach()
+        mixed = propagate(logits, features[:, : self.encoder.map_width].float(), len(self.task.classes))
+        return torch.stack(mixed.chunk(2, dim=1))
 
     def fit_pooled(self, seed: int = 0) -> Fit:
         """A head on the features that training acts on, which was fitted on no validation image."""
@@ -156,7 +161,9 @@ class Probe:
 
     def _folds(self) -> Tensor:
         """With few labels, a fit without a fifth of them is much worse."""
-        return torch.as_tensor(folds(self.images, self.indices, min(max(2400 // len(self.splits.train), 5), 20)))
+        train, of_image = self.splits.train, np.zeros(len(self.images.names), int)
+        of_image[train] = folds(self.images, train, min(max(2400 // len(train), 5), 20))
+        return torch.as_tensor(of_image[self.indices])
 
     def _encode(self, indices: np.ndarray, augment: nn.Module | None = None) -> Tensor:
         title, augment = ("Encoding views", augment.to(self.accelerator.device)) if augment else ("Encoding", None)

@@ -14,6 +14,7 @@ import torch
 import xxhash
 from accelerate import Accelerator
 from torch import Tensor
+from torch.nn import functional as F
 
 from augment.crop import antialias, resample
 from contrastive.console import progress_bar
@@ -66,8 +67,8 @@ class Teacher:
         return on_main(lambda: len(indices) / min(seconds) * self.accelerator.num_processes)
 
     def features(self, indices: np.ndarray) -> Tensor:
-        """Those of whole images, (n, D)."""
-        return self.outputs(indices, 1).features[:, 0]
+        """Those of whole images, (n, width). Only the pooled ones are cached, and any others are zero."""
+        return F.pad(self.outputs(indices, 1).features[:, 0], (0, self.encoder.width - self.encoder.map_width))
 
     def outputs(self, indices: np.ndarray, crops: int) -> TeacherOutputs:
         """Outputs (n, crops, ...) for each image whole, then for random crops of it. Cached ones are not computed."""

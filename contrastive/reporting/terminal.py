@@ -16,7 +16,7 @@ def show_probe(result: ProbeResult) -> None:
     say("", f"{name}: {result.train_images:,} labelled images, {result.test_images:,} test images")
     say(*wording.leak_notes(result.test_copies_dropped, result.test_images_pretrained_on))
     if result.pseudo_labelled_images:
-        say(f"It was also fitted on the teacher's predictions for {result.pseudo_labelled_images:,} unlabelled images.")
+        say(f"It was also fitted on pseudo-labels for {result.pseudo_labelled_images:,} unlabelled images.")
     if labels := result.label_table():
         rows = [[label, f"{count:,}", *map(percent, rates), f"{cut:.2f}"] for label, count, cut, *rates in labels]
         show_table(["", "Support", "AP", "Precision", "Recall", "F1", "Threshold"], rows)

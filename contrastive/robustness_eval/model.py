@@ -30,6 +30,7 @@ class ModelUnderTest:
         self.input = module.input if isinstance(module, Classifier) else InputSpec(image_size=size)
         self.encoder = module.encoder.architecture.backbone if isinstance(module, Classifier) else None
         self.provenance = module.provenance if isinstance(module, StoredClassifier) else Provenance()
+        self.used_parameters = sum(each.numel() for each in module.parameters() if each.requires_grad)
         self.digest = weights_digest(module)
         self.module: Any = frozen_copy(module, accelerator.device)
         self.extra_channels: Tensor | None = None

@@ -41,7 +41,7 @@ def side_by_side(models: dict[str, ModelUnderTest], suite: Suite) -> list[ModelS
     mixed, rows = mixed_suite(suite), []
     bootstrap = Bootstrap(mixed.sample_size)
     for (role, model), scored in zip(models.items(), predict_suite(list(models.values()), mixed), strict=True):
-        megabytes = 4e-6 * sum(each.numel() for each in model.module.parameters())
+        megabytes = 4e-6 * model.used_parameters
         corrupted = bootstrap.mean(scored.per_image_score([MIXED])) if mixed.perturbations else None
         clean, size = score_clean("", scored).accuracy, model.input.image_size
         rows.append(

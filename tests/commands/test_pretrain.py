@@ -96,6 +96,7 @@ def test_hub_weights_are_trained_at_a_lower_rate_and_so_is_a_run_that_began_as_t
 ):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, **more))
+    monkeypatch.setattr("huggingface_hub.file_exists", lambda *_: True)
     run_cli(*short(tmp_path / "a", "--encoder", "timm:resnet18.a1_in1k", "--image-size", 32, "--epochs", 1))
     run_cli(*short(tmp_path / "b", "--encoder", tmp_path / "a", "--epochs", 1))
     for run in (Run(tmp_path / "a"), Run(tmp_path / "b")):

@@ -9,6 +9,7 @@ TRAINING = "--data photos --encoder small --epochs 2 --batch-size 6 --image-size
 COMMANDS = [
     f"pretrain {TRAINING} --out pretrained --report.attacks --report.test-images 3",
     f"pretrain {TRAINING} --out momentum --twin.weights momentum --optimizer.name sgd --no-evaluate",
+    f"pretrain {TRAINING} --out student --teacher pretrained --distill.crops 2 --report.perturbations fog",
     f"finetune {TRAINING} --encoder pretrained --out finetuned --report.perturbations fog",
     "probe --encoder pretrained --data photos --task multi --head linear --out multi",
     f"finetune {TRAINING} --encoder multi --task multi --out multi-tuned --no-evaluate",

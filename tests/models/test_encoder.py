@@ -47,6 +47,7 @@ def test_attention_pooling_is_a_softmax_weighted_sum():
 def test_hub_weights_keep_their_stem_size_and_features(monkeypatch):
     plain, asked = timm.create_model("resnet18.a1_in1k", num_classes=0).eval(), []
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **_: asked.append((name, pretrained)) or plain)
+    monkeypatch.setattr("huggingface_hub.file_exists", lambda *_: True)
     source, images = EncoderSource("timm:resnet18.a1_in1k"), torch.rand(2, 3, 64, 64)
     sizes = [default_image_size(32, torch.device("cpu"), source.trained_size(), trains) for trains in (False, True)]
     assert sizes == [224, 128]
@@ -60,7 +61,8 @@ def test_hub_weights_keep_their_stem_size_and_features(monkeypatch):
     ("name", "cause"),
     [
         ("resnet19", "unknown encoder"),
-        ("test_vit", "no convolutional"),
+        ("microsoft/resnet-50", "try timm:resnet50"),
+        ("google/vit-base-patch16-224", "try timm:vit_base_patch16_224"),
         ("timm:resnet18.nope", "no weights"),
         ("runs/none", "does not exist"),
     ],
