@@ -25,7 +25,7 @@ from contrastive.loading import EncoderSource
 from contrastive.models.conv_encoder import SMALL
 from contrastive.pipeline.inputs import check_outside, encoder_for, find_source
 from contrastive.reporting.pictures import contact_sheet
-from contrastive.reporting.view_pictures import finetuning_rows, pretraining_rows
+from contrastive.reporting.view_pictures import distillation_rows, finetuning_rows, pretraining_rows
 from contrastive.run import Run, checked_output
 from contrastive.sparse.encoder import SparseEncoder, input_rows
 
@@ -68,6 +68,9 @@ def preview(config: PreviewConfig) -> Path:
             say(f"Erasure is shown on every image; training tries it on {augment.erasure.p:.0%} of them")
         if finetuned:
             rows = finetuning_rows(augment, Run(config.encoder).classifier(), images, labels, config.seed)
+        elif weights.run and weights.run.config().get("teacher"):
+            say("Training erased by the teacher's attention; give the teacher as --encoder to see that")
+            rows = distillation_rows(augment, encoder, images, config.seed)
         else:
             rows = pretraining_rows(augment, encoder, images, config.seed)
     with out.open() as file:

@@ -1,8 +1,12 @@
 """Running and quantising an ONNX file with onnxruntime."""
 
+import io
+import logging
 import tempfile
 import timeit
 from collections.abc import Iterable
+from contextlib import ExitStack, redirect_stdout
+from math import ceil
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,6 +18,8 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 
 _TIMINGS = 15
+_QUANTISED = ["Conv", "MatMul"]
+_FLOAT_SHARE = 1 / 7
 
 
 class OnnxModel(nn.Module):
@@ -52,8 +58,25 @@ class _Calibration(quantization.CalibrationDataReader):
 
 
 def quantised(content: bytes, batches: Iterable[Tensor]) -> bytes:
-    """The file with 8-bit weights and activations, whose ranges are set by `batches` of images."""
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "int8.onnx")
-        quantization.quantize_static(onnx.load_from_string(content), out, _Calibration(batches), per_channel=True)
+    """The file with 8-bit weights and activations, whose ranges are set by `batches` of images.
+
+    The first layers stay in float32: they hold few weights, and rounding costs the most there.
+    """
+    model = onnx.load_from_string(content)
+    layers = [node.name for node in model.graph.node if node.op_type in _QUANTISED]
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()), ExitStack() as restore:
+        restore.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
+        quantization.quantize_static(
+            model,
+            out := Path(folder, "int8.onnx"),
+            _Calibration(batches),
+            op_types_to_quantize=_QUANTISED,
+            nodes_to_exclude=layers[: ceil(_FLOAT_SHARE * len(layers))],
+            per_channel=True,
+            reduce_range=True,  # Full-range weights overflow on x86 processors without VNNI.
+            activation_type=quantization.QuantType.QUInt8,
+            calibrate_method=quantization.CalibrationMethod.Percentile,
+            extra_options={"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["MatMul"]},
+        )
         return out.read_bytes()

@@ -22,7 +22,7 @@ from contrastive.robustness_eval.side_by_side import mixed_suite
 from contrastive.robustness_eval.suites import MIXED
 from contrastive.run import Run
 
-_CALIBRATION_IMAGES, _BATCH = 128, 16
+_CALIBRATION_IMAGES, _BATCH = 32, 8
 
 
 class Quantiser:
@@ -42,7 +42,7 @@ class Quantiser:
         """Half of the calibration images are augmented, so that the ranges hold for perturbed images too."""
         chosen, size = stratified_sample(self.images, self.train, _CALIBRATION_IMAGES), self.images.size
         views = probe_views(resolve_augment(AugmentConfig(), size, from_hub=True)).to(self.accelerator.device)
-        parts = np.split(chosen, range(_BATCH, len(chosen), _BATCH))
+        parts = np.resize(chosen, (_CALIBRATION_IMAGES // _BATCH, _BATCH))  # onnxruntime needs batches of one size.
         with hardware.seeded(0):
             batches = [
                 self.images.inputs(part, self.accelerator.device, each) for part in parts for each in (None, views)

@@ -34,6 +34,21 @@ def pretraining_rows(augment: AugmentConfig, encoder: Encoder, images: Tensor, s
         }
 
 
+def distillation_rows(augment: AugmentConfig, encoder: Encoder, images: Tensor, seed: int) -> dict[str, Tensor]:
+    """The student takes one view. Its own attention stands in for the teacher's, which a run does not keep."""
+    views = _always_erasing(augment)
+    with seeded(seed), torch.no_grad():
+        maps, crops = encoder.attention_map(images), views.anchor(images, augment.view_size(encoder.image_size))
+        view = views.disturb(crops, maps, torch.tensor([0.0, 0, 1, 1]).expand(len(images), 4))
+        return {
+            "Original, as the\nteacher sees it": images,
+            "The student's\nattention": _overlaid(images, maps),
+            "Crop, with\ncolour loss": crops.images,
+            "Erased region": _marked(crops.images, view.erased),
+            "Student's view": view.images,
+        }
+
+
 def finetuning_rows(
     augment: AugmentConfig, classifier: Classifier, images: Tensor, labels: list[str | None], seed: int
 ) -> dict[str, Tensor]:
