@@ -1,8 +1,10 @@
 """The benchmarks of docs/distillation.md. Run nothing else meanwhile. A result kept in OUT is not measured again."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import timm
 import torch
 
@@ -11,7 +13,8 @@ from benchmarks import distillation_race
 from benchmarks.few_labels import write_table
 from benchmarks.harness import NO_WANDB, Figures, Results, now
 from benchmarks.students import scores, train_and_score, with_cache
-from contrastive.config.training import PretrainConfig
+from contrastive.config.training import DistillConfig, PretrainConfig
+from contrastive.data.splits import validation_share
 from contrastive.pipeline.distillation import teacher_probe
 from contrastive.pipeline.prepare import prepare
 from contrastive.pipeline.probe import build_probe
@@ -37,13 +40,15 @@ def main() -> None:
     results, table = Results(options.out / "results.json"), options.out / "labels.csv"
     config = settings(write_table(options.data, table, options.labels), "student")
     cache = options.out / "cache"
+    labelled = replace(settings(options.data, "all"), distill=DistillConfig(images=10_000))
     if "student" in options.parts:
         results.measure("student", with_cache, cache, train_and_score, config)
     if "teacher" in options.parts:
         results.measure("teacher", with_cache, cache, _teacher, config)
+        results.measure("teacher, other labels", with_cache, cache, _other_labels, labelled, options.labels)
     if "all-labels" in options.parts:
-        results.measure("student, all labels", with_cache, cache, _probe, settings(options.data, "all"), config.out)
-        results.measure("teacher, all labels", with_cache, cache, _teacher, settings(options.data, "all"))
+        results.measure("student, all labels", with_cache, cache, _probe, labelled, config.out)
+        results.measure("teacher, all labels", with_cache, cache, _teacher, labelled)
     if "timm" in options.parts:
         results.measure("timm", _against_timm, config)
     if "race" in options.parts:
@@ -55,6 +60,19 @@ def _teacher(config: PretrainConfig) -> Figures:
     assert job.teacher
     probe = teacher_probe(job, job.teacher.teacher)
     return {"labels": len(probe.splits.train)} | scores(job, probe, probe.fit())
+
+
+def _other_labels(config: PretrainConfig, labels: int) -> Figures:
+    """The teacher's clean accuracy over ten draws of as many labels."""
+    job, random, found = prepare(config), np.random.default_rng(1), []
+    assert job.teacher
+    classes = [job.indices[job.images.labels[job.indices] == each] for each in range(len(job.images.classes))]
+    for _ in range(10):
+        train = np.sort(np.concatenate([random.permutation(each)[: labels // len(classes)] for each in classes]))
+        splits = replace(job.splits, train=train, validation=validation_share(job.images, train))
+        probe = teacher_probe(replace(job, splits=splits), job.teacher.teacher)
+        found.append(probe.score(probe.fit().layer, splits.test))
+    return {"clean": np.mean(found).item(), "deviation": np.std(found, ddof=1).item()}
 
 
 def _probe(config: PretrainConfig, student: Path) -> Figures:

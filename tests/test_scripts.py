@@ -78,3 +78,14 @@ def test_the_throughput_stages(labelled, tmp_path, monkeypatch):
     throughput._write_sample(labelled, 16, tmp_path)
     for figures in throughput._our_step("small", tmp_path, 16), throughput._our_views(None, tmp_path, 16):
         assert figures["images_per_second"] == 71 / 2
+
+
+def test_the_distillation_study(study, finished, labelled, tmp_path, monkeypatch):
+    distillation = importlib.import_module("studies.distillation")
+    changes = {"encoder": "small", "batch_size": 16, "optimizer.name": "adamw"}
+    changes |= {"report.perturbations": ["fog", "occlusion", "color_loss"]}
+    configured = distillation.arms.configured
+    monkeypatch.setattr("studies.arms.configured", lambda kind, options, own: configured(kind, options, own | changes))
+    words = "--data", labelled, "--teacher", finished.folder, "--labels", 9, "--held-out", 6, "--epochs", 0.5
+    rows = study("distillation", *words, "--jobs", 1, "--out", tmp_path, "--arms", *distillation.LOSSES)
+    assert [row.split(" | ")[0] for row in rows[2:]] == [f"| {name}" for name in ("default", *distillation.LOSSES)]

@@ -17,14 +17,14 @@ from contrastive.pipeline.prepare import prepare
 
 RATES = (0.0005, 0.003, 0.02)
 """Its default, and higher ones. It scales them by the root of the batch size over 1,536."""
-_BATCH, _GRID_STEPS, _HELD_OUT = 32, 24, 400
+_BATCH, _GRID_STEPS, _HELD_OUT = 32, 20, 400
 
 
 def run(options: argparse.Namespace, config: PretrainConfig, results: Results) -> None:
     """The rate is chosen on held-out training images. Each of our runs starts with an empty cache."""
     tuning = replace(config, data=write_table(options.data, options.out / "tuning.csv", options.labels, 0, _HELD_OUT))
     grid = {rate: results.measure(f"rate {rate}", _peer, options, tuning, rate, _GRID_STEPS) for rate in RATES}
-    best = max(RATES, key=lambda rate: grid[rate]["clean"])
+    best = max(RATES, key=lambda rate: sum(grid[rate][each] for each in ("no pseudo-labels", "clean", "corrupted")))
     steps = round(60 * options.minutes * (_GRID_STEPS - 1) / grid[best]["seconds"])
     results.measure("lightly-train", _peer, options, config, best, steps)
     for share in (3, 10):

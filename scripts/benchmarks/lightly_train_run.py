@@ -7,6 +7,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+TIMES: list[float] = []
+
+
+def note_time(*_: Any) -> None:
+    TIMES.append(time.monotonic())
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -19,11 +25,6 @@ def main() -> None:
 
     student, out = timm.create_model(given.student, pretrained=True, num_classes=0), Path(given.out)
     teacher = timm.create_model(given.teacher, pretrained=True, num_classes=0, img_size=given.size)
-    times: list[float] = []
-
-    def note_time(*_: Any) -> None:
-        times.append(time.monotonic())
-
     student.conv_stem.register_forward_hook(note_time)
     lightly_train.pretrain(
         out=out,
@@ -41,7 +42,7 @@ def main() -> None:
         overwrite=True,
     )
     weights = {name: each.contiguous() for name, each in student.state_dict().items()}
-    safetensors.torch.save_file(weights, out / "student.safetensors", {"seconds": str(times[-1] - times[0])})
+    safetensors.torch.save_file(weights, out / "student.safetensors", {"seconds": str(TIMES[-1] - TIMES[-given.steps])})
 
 
 if __name__ == "__main__":
