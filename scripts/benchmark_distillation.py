@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -88,7 +89,7 @@ def _against_timm(config: PretrainConfig) -> Figures:
     job = prepare(config)
     assert job.teacher
     encoder, images, device = job.teacher.teacher.encoder, job.teacher.teacher.images, job.accelerator.device
-    plain = timm.create_model(encoder.architecture.backbone, pretrained=True, num_classes=0, img_size=images.size)
+    plain: Any = timm.create_model(encoder.architecture.backbone, pretrained=True, num_classes=0, img_size=images.size)
     mean, std = (torch.tensor(plain.pretrained_cfg[key], device=device)[:, None, None] for key in ("mean", "std"))
     seconds, plain = {"ours": 0.0, "timm": 0.0}, plain.eval().to(device)
     for indices in job.indices[:384].reshape(3, -1):

@@ -64,5 +64,6 @@ def _as_onnx(config: ExportConfig, run: Run, encoder: NetworkEncoder) -> tuple[b
     lines.append(f"In float32: {(exact := OnnxModel(content)).describe()}")
     if quantiser:
         content = quantiser.quantise(content)
-        lines += [f"In int8: {(int8 := OnnxModel(content)).describe()}", *quantiser.cost(exact, int8)]
+        int8 = OnnxModel(content)
+        lines += [f"In int8: {int8.describe()}", *quantiser.cost(exact, int8)]
     return content, lines

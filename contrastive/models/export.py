@@ -59,8 +59,9 @@ def to_safetensors(encoder: NetworkEncoder, out: Path) -> tuple[bytes, list[str]
     """The content of a file `out` with the backbone's weights, and lines on how to load it."""
     name, size = encoder.architecture.backbone, encoder.architecture.built_for
     backbone: Any = encoder.backbone
+    changes: list[str] = []
     if name == SMALL:
-        weights, changes = backbone.state_dict(), []
+        weights = backbone.state_dict()
         making = ["from contrastive.models.small import SmallBackbone", f"model = SmallBackbone({size})"]
         normalisation = "none; give it RGB in [0, 1]"
         lines = ["timm and torchvision lack the small backbone: for them, train with --encoder resnet18, or use .onnx"]

@@ -23,7 +23,8 @@ def main() -> None:
     import safetensors.torch
     import timm
 
-    student, out = timm.create_model(given.student, pretrained=True, num_classes=0), Path(given.out)
+    out = Path(given.out)
+    student: Any = timm.create_model(given.student, pretrained=True, num_classes=0)
     teacher = timm.create_model(given.teacher, pretrained=True, num_classes=0, img_size=given.size)
     student.conv_stem.register_forward_hook(note_time)
     lightly_train.pretrain(

@@ -52,7 +52,7 @@ class Pooled(nn.Module):
         self.encoder = encoder
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.encoder.pool(self.encoder.feature_map(images))
+        return self.encoder.features_and_attention(images)[0]
 
 
 def strong_transform(size: int) -> SimCLRTransform:
