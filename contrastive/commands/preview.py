@@ -69,7 +69,7 @@ def preview(config: PreviewConfig) -> Path:
         if finetuned:
             rows = finetuning_rows(augment, Run(config.encoder).classifier(), images, labels, config.seed)
         elif weights.run and weights.run.config().get("teacher"):
-            say("Training erased by the teacher's attention; give the teacher as --encoder to see that")
+            say("Training erased by the teacher's attention. With it as --encoder, the second row shows its maps")
             rows = distillation_rows(augment, encoder, images, config.seed)
         else:
             rows = pretraining_rows(augment, encoder, images, config.seed)

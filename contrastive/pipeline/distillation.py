@@ -79,6 +79,8 @@ def _warn_if_no_better(job: TrainingJob, teacher: Teacher) -> None:
     start = Probe(job.encoder, job.images, splits, job.task, job.accelerator).fit().held_out_score
     probe = Probe(teacher.encoder, teacher.images, splits, job.task, job.accelerator, cached=teacher.features)
     if (score := probe.fit().held_out_score) is not None and start is not None:
-        say(f"Held-out {job.task.measure} on the training labels: teacher {score:.1%}, starting weights {start:.1%}")
+        say(f"Validation {job.task.measure}: teacher {score:.1%}, starting weights {start:.1%}")
         if score <= start:
-            say("The teacher is no better than the starting weights, so training may not help; Ctrl-C stops it")
+            say(
+                "The teacher is no better than the starting weights, so training may only add robustness; Ctrl-C stops it"
+            )

@@ -61,8 +61,9 @@ class Quantiser:
                 each.per_image_score([MIXED]).mean(axis=(0, 1)) for each in predict_suite(models, mixed)
             ],
         }
-        return [
+        lines = [
             f"{titled(self.task.measure)} on {name} test images: {before.mean():.1%} in float32, {after.mean():.1%} in "
             f"int8; {points(paired_gain(after, before))} points"
             for name, (before, after) in scores.items()
         ]
+        return [*lines, "Each corrupted image is scored five times, under a standard corruption at each severity"]

@@ -122,7 +122,7 @@ def side_by_side_table(rows: list[ModelSummary]) -> tuple[list[str], list[list[s
             each.role,
             f"{each.image_size}",
             f"{each.megabytes:.1f}",
-            f"{each.milliseconds:.1f}",
+            f"{each.milliseconds:.{1 if each.milliseconds < 10 else 0}f}",
             percent(each.clean),
             percent(each.corrupted),
         ]
