@@ -81,6 +81,4 @@ def _warn_if_no_better(job: TrainingJob, teacher: Teacher) -> None:
     if (score := probe.fit().held_out_score) is not None and start is not None:
         say(f"Validation {job.task.measure}: teacher {score:.1%}, starting weights {start:.1%}")
         if score <= start:
-            say(
-                "The teacher is no better than the starting weights, so training may only add robustness; Ctrl-C stops it"
-            )
+            say("The teacher is no better than the starting weights, so it may only add robustness; Ctrl-C stops this")
