@@ -28,8 +28,8 @@ def mixed_suite(suite: Suite) -> Suite:
     def mixed(batch: Batch, severity: int) -> Tensor:
         pixels, chosen = batch.pixels.clone(), np.array([turn[index] + 3 * severity for index in batch.indices])
         for which in np.unique(chosen % len(names)):
-            rows = np.flatnonzero(chosen % len(names) == which).tolist()
-            some = Batch(batch.model, batch.indices[rows], batch.pixels[rows], batch.targets[rows])
+            rows = torch.from_numpy(np.flatnonzero(chosen % len(names) == which))
+            some = Batch(batch.model, batch.indices[rows.numpy()], batch.pixels[rows], batch.targets[rows])
             pixels[rows] = suite.perturbations[names[which]](some, severity)
         return pixels
 
